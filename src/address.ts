@@ -1,0 +1,65 @@
+import { BlockList, isIPv6 } from "node:net";
+
+export interface EngineAddress {
+  readonly origin: string;
+  /** A path that comes before every route, for an engine behind a gateway; usually empty. */
+  readonly basePath: string;
+  /** Bare, so without brackets for IPv6. */
+  readonly host: string;
+}
+
+const loopback = new BlockList();
+loopback.addSubnet("127.0.0.0", 8);
+loopback.addAddress("::1", "ipv6");
+
+export function isLoopback(host: string): boolean {
+  return host.toLowerCase() === "localhost" || loopback.check(host, isIPv6(host) ? "ipv6" : "ipv4");
+}
+
+export function isWildcard(host: string): boolean {
+  return /^(\*|[0.:]+)$/.test(bare(host));
+}
+
+export function bare(host: string): string {
+  return host.replace(/^\[(.*)\]$/, "$1");
+}
+
+export function hostAndPort(host: string, port: number | string): string {
+  return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+export function parseUrl(text: string): URL | undefined {
+  return URL.canParse(text) ? new URL(text) : undefined;
+}
+
+/** One spelling per host, for comparisons. */
+export function canonicalHost(host: string): string {
+  const spelled = bare(parseUrl(`http://${hostAndPort(host, 80)}`)?.hostname ?? host);
+  return spelled === "localhost" ? "127.0.0.1" : spelled;
+}
+
+/** Reads an address with or without a scheme, a trailing slash or `/v1`. */
+export function parseEngineAddress(text: string): EngineAddress | undefined {
+  const typed = text.trim();
+  // URL parsing would take a lone port number for an IPv4 address, and a mistyped scheme for a host.
+  if (/^(\d+(\/|$)|https?(\/|:(?!\/\/)))/i.test(typed)) return undefined;
+  const url = parseUrl(typed.includes("://") ? typed : `http://${typed}`);
+  if (!url || !/^https?:$/.test(url.protocol) || url.port === "0") return undefined;
+  if (url.username || url.password || url.search || url.hash || /[,;]/.test(url.href)) return undefined;
+  const basePath = url.pathname.replace(/\/+$/, "").replace(/\/v1(\/(chat\/)?completions)?$/, "");
+  return { origin: url.origin, basePath, host: bare(url.hostname) };
+}
+
+const addressPatterns = [
+  /\b[a-z]{2,8}:\/\/[^\s"']+/,
+  /\[[\da-f]*:[\da-f:.]+\](:\d+)?/,
+  /\b\d{1,3}(\.\d{1,3}){3}(:\d+)?/,
+  /(?<![\w:])[\da-f]{0,4}(:[\da-f]{0,4}){2,8}(?![\w:])/,
+  /\b[a-z][\w.-]{0,252}:\d{4,5}\b/,
+];
+const anyAddress = new RegExp(addressPatterns.map(({ source }) => source).join("|"), "gi");
+
+/** Makes an engine's words fit for a caller, who may learn engine names but not addresses. */
+export function hideAddresses(text: string): string {
+  return text.replace(anyAddress, "<address>");
+}

@@ -1,0 +1,104 @@
+import { isUtf8 } from "node:buffer";
+import { Fault } from "../faults/fault.ts";
+import { JsonScanner, type Member } from "./json-scanner.ts";
+
+/** New values by key. `undefined` removes a member, and a Buffer is JSON to insert as it is. */
+export type Edits = Readonly<Record<string, unknown>>;
+
+export const maxFieldBytes = 256 * 1024;
+
+// Below this size, copying a piece costs less than a write of its own.
+const smallPiece = 32 * 1024;
+
+/** A JSON object whose members are located but not parsed. Of duplicates the last counts, as in Python. */
+export class BodyIndex {
+  readonly bytes: Buffer;
+  readonly members: readonly Member[];
+  readonly #byKey = new Map<string, Member>();
+
+  constructor(bytes: Buffer) {
+    if (!isUtf8(bytes)) throw new Fault("invalid_json", "The body is not UTF-8. Encode it as UTF-8.");
+    const hasByteOrderMark = bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf;
+    this.bytes = bytes;
+    this.members = new JsonScanner(bytes).members(hasByteOrderMark ? 3 : 0);
+    for (const member of this.members) this.#byKey.set(member.key, member);
+  }
+
+  has(key: string): boolean {
+    return this.#byKey.has(key);
+  }
+
+  /** A member's JSON, or undefined when it is absent or null. */
+  raw(key: string): Buffer | undefined {
+    const member = this.#byKey.get(key);
+    if (!member || this.bytes[member.valueStart] === 0x6e) return undefined;
+    return this.bytes.subarray(member.valueStart, member.end);
+  }
+
+  /** Parses a member that should be small. */
+  value(key: string): unknown {
+    const member = this.#byKey.get(key);
+    if (!member) return undefined;
+    if (member.end - member.valueStart > maxFieldBytes) {
+      throw new Fault("body_too_large", `${key} is over ${maxFieldBytes} bytes long. Send a shorter one.`);
+    }
+    return JSON.parse(this.bytes.toString("utf8", member.valueStart, member.end));
+  }
+
+  /** Indexes each object that appears under `key`, duplicates included. */
+  objects(key: string): BodyIndex[] {
+    if (!this.has(key)) return [];
+    return this.members
+      .filter((member) => member.key === key && this.bytes[member.valueStart] === 0x7b)
+      .map((member) => new BodyIndex(this.bytes.subarray(member.valueStart, member.end)));
+  }
+
+  /** The body with every copy of each edited key dropped and the new values appended, as pieces to send. */
+  edit(edits: Edits): Buffer[] {
+    const pieces: Buffer[] = [];
+    const separator = () => (pieces.length === 0 ? "{" : ",");
+    for (const [start, end] of this.#keptRuns(edits)) {
+      if (this.bytes[start - 1] === separator().charCodeAt(0))
+        pieces.push(this.bytes.subarray(start - 1, end));
+      else pieces.push(Buffer.from(separator()), this.bytes.subarray(start, end));
+    }
+    let tail = "";
+    for (const key in edits) {
+      const value = edits[key];
+      if (value === undefined) continue;
+      const json = Buffer.isBuffer(value) ? value.toString() : JSON.stringify(value);
+      tail += `${tail ? "," : separator()}"${key}":${json}`;
+    }
+    pieces.push(Buffer.from(tail || pieces.length > 0 ? `${tail}}` : "{}"));
+    return joinSmall(pieces);
+  }
+
+  #keptRuns(edits: Edits): [start: number, end: number][] {
+    const runs: [number, number][] = [];
+    let open: [number, number] | undefined;
+    for (const { key, start, end } of this.members) {
+      if (Object.hasOwn(edits, key)) open = undefined;
+      else if (open) open[1] = end;
+      else {
+        open = [start, end];
+        runs.push(open);
+      }
+    }
+    return runs;
+  }
+}
+
+function joinSmall(pieces: readonly Buffer[]): Buffer[] {
+  const joined: Buffer[] = [];
+  let small: Buffer[] = [];
+  for (const piece of pieces) {
+    if (piece.length < smallPiece) small.push(piece);
+    else {
+      if (small.length > 0) joined.push(Buffer.concat(small));
+      joined.push(piece);
+      small = [];
+    }
+  }
+  if (small.length > 0) joined.push(Buffer.concat(small));
+  return joined;
+}

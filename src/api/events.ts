@@ -1,0 +1,87 @@
+// Server-sent events. Text here is latin1, one character per byte, so nothing is ever decoded.
+
+import { BodyIndex } from "./body-index.ts";
+import { type ByteBudget, HeldBytes } from "./byte-budget.ts";
+import { type EngineError, errorIn, ifReadable, type ReplyEditor } from "./replies.ts";
+
+const newline = 0x0a;
+const carriageReturn = 0x0d;
+
+/** Passes on whole events only, so that an error event never lands in the middle of a cut one. */
+export class EventFramer {
+  readonly #budget: ByteBudget;
+  readonly #limit: number;
+  #partial: HeldBytes | undefined;
+
+  constructor(budget: ByteBudget, limit: number) {
+    this.#budget = budget;
+    this.#limit = limit;
+  }
+
+  /** The events that this chunk completes, or undefined when an event is too large to hold. */
+  push(chunk: Buffer): string | undefined {
+    const held = this.#partial?.bytes;
+    const end = endOfLastEvent(chunk, held);
+    const events = end > 0 ? this.flush() + chunk.toString("latin1", 0, end) : "";
+    if (end === chunk.length) return events;
+    this.#partial ??= new HeldBytes(this.#budget, this.#limit);
+    return this.#partial.append(chunk.subarray(end)) === "held" ? events : undefined;
+  }
+
+  /** Gives up the unfinished event. */
+  flush(): string {
+    if (!this.#partial) return "";
+    const text = this.#partial.bytes.toString("latin1");
+    this.#partial.release();
+    this.#partial = undefined;
+    return text;
+  }
+}
+
+function endOfLastEvent(chunk: Buffer, held: Buffer | undefined): number {
+  for (let at = chunk.length - 1; at >= 0; at--) {
+    if (chunk[at] !== newline) continue;
+    const before = at >= 1 ? chunk[at - 1] : held?.at(-1);
+    if (before === newline) return at + 1;
+    if (before === carriageReturn && (at >= 2 ? chunk[at - 2] : held?.at(at - 2)) === newline) return at + 1;
+  }
+  return 0;
+}
+
+export interface EventBatch {
+  /** What the caller should get. */
+  readonly text: string;
+  readonly hasData: boolean;
+  /** What ended the stream, if anything did. Later events are dropped. */
+  readonly end?: "done" | "malformed" | (EngineError & { readonly json: Buffer });
+}
+
+// Most events hold a token and nothing else, and are not parsed.
+const notable = /"(?:error"|abort"|usage"\s*:\s*\{|(?:kv|ec)_transfer_params")|\[DONE\]/;
+const eachEvent = /(?<=\n\r?\n)/;
+const dataLine = /^data: ?([^\r\n]*)/m;
+
+/** With `thorough`, every event is parsed, not only the notable ones. */
+export function readEvents(events: string, edit: ReplyEditor | undefined, thorough: boolean): EventBatch {
+  if (!thorough && !notable.test(events)) return { text: events, hasData: events.includes("data:") };
+  let text = "";
+  let hasData = false;
+  for (const event of events.split(eachEvent)) {
+    const data = dataLine.exec(event)?.[1];
+    if (data?.trim() === "[DONE]") return { text: text + event, hasData, end: "done" };
+    if (!data || (!notable.test(data) && (hasData || !thorough))) {
+      text += event;
+      hasData ||= Boolean(data);
+      continue;
+    }
+    const json = Buffer.from(data, "latin1");
+    const read = ifReadable(() => {
+      const reply = new BodyIndex(json);
+      return errorIn(reply) ?? edit?.(reply) ?? [json];
+    });
+    if (!Array.isArray(read)) return { text, hasData, end: read ? { ...read, json } : "malformed" };
+    text += read[0] === json ? event : event.replace(data, () => Buffer.concat(read).toString("latin1"));
+    hasData = true;
+  }
+  return { text, hasData };
+}

@@ -1,0 +1,31 @@
+// The ways in which a body can carry parameters or a request id to an engine.
+
+import { Fault } from "../faults/fault.ts";
+import { problem, shorten } from "../faults/problem.ts";
+import type { BodyIndex, Edits } from "./body-index.ts";
+
+/** Removes the top-level members that only the proxy may set. */
+export const withoutOwnedMembers: Edits = {
+  kv_transfer_params: undefined,
+  ec_transfer_params: undefined,
+  request_id: undefined,
+};
+
+/** Refuses parameters in the places from which vLLM copies them with no type check. */
+export function refuseNestedParams(body: BodyIndex): void {
+  for (const holder of body.objects("vllm_xargs")) refuseParamsIn("vllm_xargs", holder);
+  for (const sampling of body.objects("sampling_params")) {
+    for (const holder of sampling.objects("extra_args")) refuseParamsIn("sampling_params.extra_args", holder);
+  }
+}
+
+function refuseParamsIn(path: string, holder: BodyIndex): void {
+  const problems = ["kv_transfer_params", "ec_transfer_params"]
+    .filter((key) => holder.has(key))
+    .map((key) => {
+      const got = shorten(holder.raw(key)?.toString("utf8", 0, 1024) ?? "null");
+      const advice = { is: "which an engine would read unchecked", fix: `Remove ${key} from ${path}.` };
+      return problem(`${path}.${key}`, got, "no such key", advice);
+    });
+  if (problems.length > 0) throw Fault.from("invalid_kv_transfer_params", problems);
+}

@@ -1,0 +1,106 @@
+// A connector describes a transfer and does no I/O. The exchange acts on the description.
+
+import type { EngineAddress } from "../address.ts";
+import type { PrefillReply } from "../api/replies.ts";
+import type { Problem } from "../faults/problem.ts";
+import type { Params } from "./params/parse.ts";
+import type { KeyTable } from "./params/table.ts";
+
+export type Role = "prefill" | "decode";
+export type TransferMode = "write" | "read";
+
+/** What the operator said about an engine. A key is undefined where they said nothing. */
+export interface PeerSettings {
+  readonly bootstrap_port?: number;
+  readonly remote_host?: string;
+  readonly remote_port?: number;
+  readonly remote_handshake_port?: number;
+  readonly remote_notify_port?: number;
+  readonly remote_hosts?: readonly string[];
+  readonly tp_size?: number;
+  readonly dp_size?: number;
+  readonly dp_size_local?: number;
+}
+
+export interface PeerEngine {
+  readonly address: EngineAddress;
+  readonly settings: PeerSettings;
+}
+
+/** One data-parallel rank of an engine. */
+export interface Peer {
+  readonly engine: PeerEngine;
+  readonly rank: number;
+  /** From the connector's lookup. */
+  readonly engineId: string | undefined;
+  /** The address in this rank's latest prefill reply. */
+  readonly reported: Params | undefined;
+}
+
+export interface Transfer {
+  readonly id: string | undefined;
+  readonly prefill: Peer;
+  readonly decode: Peer;
+}
+
+/** What a prefill's reply leads to. */
+export type Handoff =
+  | { readonly kind: "invalid"; readonly problems: readonly Problem[] }
+  | { readonly kind: "no KV" }
+  | {
+      readonly kind: "transfer";
+      /** The decode leg's parameters; a Buffer is JSON to forward as it is. */
+      params(transfer: Transfer): Params | Buffer;
+      readonly reported?: Params;
+      readonly warnings?: readonly string[];
+    };
+
+export interface FoundRank {
+  readonly rank: number;
+  readonly engineId: string;
+  readonly workerHosts: readonly string[];
+}
+
+export interface Connector {
+  readonly name: string;
+  /** The keys of each leg, and of the parameters by which a caller names a prefill engine. */
+  readonly tables: Readonly<Record<Role | "peer", KeyTable>>;
+  /** Every key that the engine reads or writes. */
+  readonly knownKeys: readonly string[];
+  readonly settingKeys: readonly (keyof PeerSettings)[];
+
+  /** How long a prefill engine keeps KV that nobody has fetched. */
+  readonly holdSeconds: number;
+  /** Whether an engine answers correctly when a request has no parameters. */
+  readonly takesPlainRequest: boolean;
+  /** Whether only the decode engine named in the prefill leg can receive the KV. */
+  readonly bindsDecode: boolean;
+  /** Whether a decode leg that is refused, or closed before its first token, can crash the engine. */
+  readonly fragileDecode: boolean;
+  /** Whether a decode engine reports a failed transfer, where others hang. */
+  readonly reportsFailedTransfer: boolean;
+  /** Whether the decode leg names the prefill's rank, which must then be pinned by a header. */
+  readonly pinsPrefillRank: boolean;
+  /** The likeliest cure for a decode leg that never gets its KV. */
+  readonly silentDecodeFix: string;
+
+  /** Where a prefill engine lists its ranks. `read` gives undefined until the list is usable. */
+  readonly lookup?: {
+    url(engine: PeerEngine): URL;
+    read(reply: unknown): FoundRank[] | undefined;
+    readonly fix: string;
+  };
+
+  /** The address that the other side will be told, as far as it is known. */
+  advertised(peer: Peer, role: Role): Params;
+  /** Whether a caller's sound parameters name this prefill rank. */
+  isNamedBy(params: Params, peer: Peer): boolean;
+  newTransferId(): string | undefined;
+  prefillParams(transfer: Transfer): Params;
+  handoff(transfer: Transfer, reply: PrefillReply): Handoff;
+
+  /** Problems between keys that are each sound on their own. */
+  crossCheck?(params: Params): Problem[];
+  /** Checks a leg's request id, and gives the keys that an address embedded in it stands for. */
+  readRequestId?(requestId: string, leg: Role | undefined): { problems: Problem[]; embedded?: Params };
+}

@@ -1,0 +1,125 @@
+// vLLM's MooncakeConnector: the legs meet by transfer id, and the decode engine finds the prefill's
+// workers through its bootstrap server.
+
+import { randomUUID } from "node:crypto";
+import { z } from "zod";
+import { bare, canonicalHost, hostAndPort } from "../address.ts";
+import { problem } from "../faults/problem.ts";
+import type { Connector, PeerEngine, Transfer } from "./connector.ts";
+import { httpOrigin, id, maxSize, orNull } from "./params/kinds.ts";
+import { isParams, parseParams } from "./params/parse.ts";
+import { decodeFlags, eitherFlag, optional, prefillFlags, required } from "./params/table.ts";
+import { endedByLength, invalid, wrongFinish } from "./prefill-reply.ts";
+
+const defaultBootstrapPort = 8998;
+
+const transferId = "a new string that both legs share";
+const peerKeys = {
+  remote_bootstrap_addr: required(
+    httpOrigin,
+    "the prefill's bootstrap server, such as http://192.0.2.10:8998",
+  ),
+  remote_engine_id: required(
+    id,
+    "the engine_id that the bootstrap server's /query gives for the prefill's rank",
+  ),
+};
+const decodeKeys = { ...decodeFlags, transfer_id: required(id, transferId), ...peerKeys };
+
+const queryReply = z.record(
+  z.string().regex(/^(0|[1-9]\d{0,3})$/),
+  z.object({
+    engine_id: z.string().max(1024).regex(/\S/),
+    worker_addr: z.record(z.string(), z.record(z.string(), z.string())).optional(),
+  }),
+);
+
+function bootstrapOrigin({ settings }: PeerEngine, host: string): string {
+  return `http://${hostAndPort(host, settings.bootstrap_port ?? defaultBootstrapPort)}`;
+}
+
+function advertisedBootstrap(engine: PeerEngine): string {
+  return bootstrapOrigin(engine, engine.settings.remote_host ?? engine.address.host);
+}
+
+function decodeParams({ id, prefill }: Transfer) {
+  return {
+    do_remote_decode: false,
+    do_remote_prefill: true,
+    remote_bootstrap_addr: advertisedBootstrap(prefill.engine),
+    remote_engine_id: prefill.engineId,
+    transfer_id: id,
+  };
+}
+
+export const mooncake: Connector = {
+  name: "mooncake",
+  tables: {
+    prefill: {
+      ...prefillFlags,
+      transfer_id: required(id, transferId),
+      remote_engine_id: optional(orNull(id), "null"),
+    },
+    decode: decodeKeys,
+    peer: { ...peerKeys, ...eitherFlag, transfer_id: optional(id, transferId) },
+  },
+  knownKeys: Object.keys(decodeKeys),
+  settingKeys: ["bootstrap_port", "remote_host", "dp_size"],
+
+  holdSeconds: 480,
+  takesPlainRequest: true,
+  bindsDecode: false,
+  fragileDecode: true,
+  reportsFailedTransfer: false,
+  pinsPrefillRank: true,
+  silentDecodeFix:
+    "Set VLLM_HOST_IP on the decode host to an address that the prefill host can reach, and check that " +
+    "the decode host can reach the prefill's bootstrap port and workers.",
+
+  lookup: {
+    url: (engine) => new URL("/query", bootstrapOrigin(engine, engine.address.host)),
+    read(reply) {
+      const ranks = Object.entries(queryReply.safeParse(reply).data ?? {});
+      if (ranks.length === 0 || ranks.length > maxSize) return undefined;
+      return ranks.map(([rank, { engine_id, worker_addr = {} }]) => ({
+        rank: Number(rank),
+        engineId: engine_id,
+        workerHosts: Object.values(worker_addr)
+          .flatMap((stages) => Object.values(stages))
+          .map((address) => bare(address.replace(/^\w+:\/\/|:\d+$/g, ""))),
+      }));
+    },
+    fix:
+      "Give the engine's VLLM_MOONCAKE_BOOTSTRAP_PORT after its URL in --prefill, check that it runs as " +
+      "kv_producer, or set --connector to what it runs.",
+  },
+
+  advertised: ({ engine, engineId }, role) =>
+    role === "prefill"
+      ? { remote_bootstrap_addr: advertisedBootstrap(engine), remote_engine_id: engineId }
+      : {},
+
+  isNamedBy(params, { engine, engineId }) {
+    const spelled = (origin: string) => {
+      const { hostname, port } = new URL(origin);
+      return hostAndPort(canonicalHost(bare(hostname)), port);
+    };
+    const sameServer = spelled(String(params.remote_bootstrap_addr)) === spelled(advertisedBootstrap(engine));
+    return sameServer && params.remote_engine_id === engineId;
+  },
+
+  newTransferId: () => `xfer-${randomUUID()}`,
+
+  prefillParams: ({ id }) => ({ do_remote_decode: true, do_remote_prefill: false, transfer_id: id }),
+
+  handoff(_transfer, reply) {
+    const params = parseParams(reply.params);
+    if (isParams(params) && params.remote_block_ids !== undefined) {
+      const runs = params.remote_handshake_port === undefined ? "nixl" : "moriio";
+      const advice = { is: "which Mooncake never returns", fix: `Start the proxy with --connector ${runs}.` };
+      return invalid(problem("kv_transfer_params", Object.keys(params), "null", advice));
+    }
+    if (endedByLength(reply)) return { kind: "transfer", params: decodeParams };
+    return reply.finishReason === "stop" ? { kind: "no KV" } : invalid(wrongFinish(reply));
+  },
+};

@@ -1,0 +1,138 @@
+// vLLM's MoRIIOConnector: each leg carries the other engine's host and ports, and the legs meet by transfer id.
+
+import { randomUUID } from "node:crypto";
+import { canonicalHost } from "../../address.ts";
+import { problem } from "../../faults/problem.ts";
+import type { Connector, Handoff, PeerEngine, Transfer, TransferMode } from "../connector.ts";
+import { isAbsent, isParams, type Params, parseParams } from "../params/parse.ts";
+import { checkKeys, pathOf } from "../params/table.ts";
+import { endedByLength, invalid, missingParams, wrongFinish } from "../prefill-reply.ts";
+import { checkLayout, tablesFor } from "./keys.ts";
+import { readRequestId } from "./request-id.ts";
+
+const addressKeys = ["remote_host", "remote_handshake_port", "remote_notify_port"] as const;
+
+/** A configured address outranks the one that the engine reported, which outranks the defaults. */
+function addressOf({ settings, address }: PeerEngine, reported: Params = {}) {
+  return {
+    remote_host: settings.remote_host ?? reported.remote_host ?? settings.remote_hosts?.[0] ?? address.host,
+    remote_handshake_port: settings.remote_handshake_port ?? Number(reported.remote_handshake_port ?? 6301),
+    remote_notify_port: settings.remote_notify_port ?? Number(reported.remote_notify_port ?? 61005),
+  };
+}
+
+/** Sizes come from the engine where it reported them, since it knows its own. */
+function sizesOf({ settings }: PeerEngine, reported: Params = {}) {
+  const {
+    remote_hosts,
+    dp_size = 1,
+    dp_size_local = remote_hosts && dp_size / remote_hosts.length,
+  } = settings;
+  return {
+    tp_size: reported.tp_size ?? reported.remote_tp_size ?? settings.tp_size,
+    remote_dp_size: reported.remote_dp_size ?? dp_size,
+    remote_dp_size_local: dp_size_local ?? reported.remote_dp_size_local,
+    remote_hosts: remote_hosts ?? reported.remote_hosts,
+  };
+}
+
+function sameValue(key: string, one: unknown, other: unknown): boolean {
+  if (key === "remote_host") return canonicalHost(String(one)) === canonicalHost(String(other));
+  return Number(one) === Number(other);
+}
+
+function disagreements({ settings }: PeerEngine, reply: Params): string[] {
+  const configured = { ...settings, remote_dp_size: settings.dp_size ?? 1 };
+  return [...addressKeys, "tp_size" as const, "remote_dp_size" as const]
+    .filter((key) => configured[key] !== undefined && reply[key] !== undefined)
+    .filter((key) => configured[key] !== reply[key] && !sameValue(key, configured[key], reply[key]))
+    .map((key) => `it reports ${key} ${reply[key]}, which disagrees with the configured ${configured[key]}`);
+}
+
+function decodeParams({ id, prefill, decode }: Transfer, reply: Params): Params {
+  // Without a leader, newer decode engines notify the prefill only from the rank with the same number.
+  const needsLeader = reply.remote_dp_rank_override === true || (decode.engine.settings.dp_size ?? 1) > 1;
+  return {
+    remote_engine_id: null,
+    remote_block_ids: null,
+    ...reply,
+    do_remote_decode: false,
+    transfer_id: id,
+    ...addressOf(prefill.engine, reply),
+    ...sizesOf(prefill.engine, reply),
+    remote_dp_rank: prefill.rank,
+    is_request_leader: needsLeader ? true : undefined,
+  };
+}
+
+export function moriio(mode: TransferMode): Connector {
+  const { reply: replyKeys, ...tables } = tablesFor(mode);
+
+  function checkReply(transfer: Transfer, reply: Params): Handoff {
+    const problems = checkKeys(replyKeys, reply);
+    if (problems.length > 0) return invalid(...problems);
+    for (const [key, sent] of [
+      ["transfer_id", transfer.id],
+      ["remote_dp_rank", transfer.prefill.rank],
+    ] as const) {
+      if (reply[key] === undefined || reply[key] === sent) continue;
+      const fix = "Point --prefill at the engine itself, not at a balancer or a cache in front of it.";
+      problems.push(problem(pathOf(key), reply[key], `the prefill leg's, ${sent}`, { fix }));
+    }
+    problems.push(...checkLayout(decodeParams(transfer, reply)));
+    if (problems.length > 0) return invalid(...problems);
+    return {
+      kind: "transfer",
+      params: (final) => decodeParams(final, reply),
+      reported: Object.fromEntries(addressKeys.map((key) => [key, reply[key]])),
+      warnings: disagreements(transfer.prefill.engine, reply),
+    };
+  }
+
+  return {
+    name: "moriio",
+    tables,
+    knownKeys: Object.keys(tables.prefill),
+    settingKeys: [...addressKeys, "remote_hosts", "tp_size", "dp_size", "dp_size_local"],
+
+    holdSeconds: 60,
+    takesPlainRequest: false,
+    bindsDecode: mode === "write",
+    fragileDecode: false,
+    reportsFailedTransfer: false,
+    pinsPrefillRank: true,
+    silentDecodeFix:
+      "Check that each engine's remote_host, remote_handshake_port and remote_notify_port are its own and " +
+      "reachable from the other, and that --transfer-mode matches the engines' read_mode.",
+
+    advertised: ({ engine, reported }) => ({ ...addressOf(engine, reported), ...sizesOf(engine) }),
+
+    isNamedBy(params, { engine, rank, reported }) {
+      const address = addressOf(engine, reported);
+      const sameRank = (params.remote_dp_rank ?? rank) === rank;
+      return sameRank && addressKeys.every((key) => sameValue(key, params[key], address[key]));
+    },
+
+    newTransferId: () => `tx-${randomUUID()}`,
+
+    prefillParams: ({ id, decode }) => ({
+      do_remote_decode: true,
+      do_remote_prefill: false,
+      transfer_id: id,
+      remote_engine_id: null,
+      remote_block_ids: null,
+      ...addressOf(decode.engine),
+      ...sizesOf(decode.engine),
+    }),
+
+    handoff(transfer, reply) {
+      if (!endedByLength(reply)) return invalid(wrongFinish(reply));
+      const params = parseParams(reply.params);
+      if (!isParams(params) || isAbsent(params)) return invalid(missingParams(params, "MoRIIOConnector"));
+      return checkReply(transfer, params);
+    },
+
+    crossCheck: checkLayout,
+    readRequestId,
+  };
+}

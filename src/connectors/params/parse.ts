@@ -1,0 +1,53 @@
+import { BodyIndex } from "../../api/body-index.ts";
+import { Fault } from "../../faults/fault.ts";
+
+export type Params = Readonly<Record<string, unknown>>;
+
+export const maxParamsBytes = 2 * 1024 * 1024;
+export const maxParamsKeys = 64;
+
+/** A number written with a point or an exponent. Python reads `1.0` as a float, which is no integer. */
+export class Decimal {
+  readonly value: number;
+
+  constructor(written: string) {
+    this.value = Number(written);
+  }
+
+  toJSON(): number {
+    return this.value;
+  }
+}
+
+export function isParams(value: unknown): value is Params {
+  return typeof value === "object" && value !== null && !Array.isArray(value) && !(value instanceof Decimal);
+}
+
+/** Null and `{}` mean that there are no parameters. */
+export function isAbsent(params: unknown): boolean {
+  return params === undefined || params === null || (isParams(params) && Object.keys(params).length === 0);
+}
+
+/** Parses the JSON of `kv_transfer_params` into the types that the engine will see. */
+export function parseParams(json: Buffer | undefined): unknown {
+  if (!json) return undefined;
+  if (json.length > maxParamsBytes) throw tooLarge(`${maxParamsBytes} bytes`);
+  if (json[0] !== 0x7b) return JSON.parse(json.toString());
+  const { members } = new BodyIndex(json);
+  if (members.length > maxParamsKeys) throw tooLarge(`${maxParamsKeys} keys`);
+  return Object.fromEntries(
+    members.map(({ key, valueStart, end }) => [key, parseValue(json.toString("utf8", valueStart, end))]),
+  );
+}
+
+function parseValue(json: string): unknown {
+  if (json.includes('"') || !/\d[.eE]/.test(json)) return JSON.parse(json);
+  const quoted = json.replace(/[-\d][-+\d.eE]*/g, (number) =>
+    /[.eE]/.test(number) ? `"${number}"` : number,
+  );
+  return JSON.parse(quoted, (_key, value) => (typeof value === "string" ? new Decimal(value) : value));
+}
+
+function tooLarge(limit: string): Fault {
+  return new Fault("body_too_large", `kv_transfer_params has over ${limit}. Send the connector's keys only.`);
+}

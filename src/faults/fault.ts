@@ -1,0 +1,42 @@
+import { catalogue, type FaultCode } from "./catalogue.ts";
+import type { Problem } from "./problem.ts";
+
+/** An error for the caller. Its message may name engines, but never their addresses. */
+export class Fault extends Error {
+  readonly code: FaultCode;
+  readonly problems: readonly Problem[];
+
+  constructor(code: FaultCode, message?: string, problems: readonly Problem[] = []) {
+    super(message ?? `${catalogue[code].cause} ${catalogue[code].fix}`);
+    this.code = code;
+    this.problems = problems;
+  }
+
+  static from(code: FaultCode, problems: readonly Problem[]): Fault {
+    return new Fault(code, problems.map(({ message }) => message).join(" "), problems);
+  }
+
+  get status(): number {
+    return catalogue[this.code].status;
+  }
+
+  /** The OpenAI error shape. */
+  toJSON(): object {
+    const problems = this.problems.map(({ path, got, expected, fix }) => ({ path, got, expected, fix }));
+    return {
+      error: {
+        type: errorType(this.status),
+        code: this.code,
+        param: problems[0]?.path ?? null,
+        message: this.message,
+        problems: problems.length > 0 ? problems : undefined,
+      },
+    };
+  }
+}
+
+function errorType(status: number): string {
+  if (status === 401) return "authentication_error";
+  if (status === 429) return "rate_limit_error";
+  return status < 500 ? "invalid_request_error" : "server_error";
+}
