@@ -20,6 +20,12 @@ export function isWildcard(host: string): boolean {
   return /^(\*|[0.:]+)$/.test(bare(host));
 }
 
+/** Where a connection to `host` arrives: people often copy an engine's `0.0.0.0` into its URL. */
+export function dialled(host: string): string {
+  if (!isWildcard(host)) return host;
+  return host.includes(":") ? "::1" : "127.0.0.1";
+}
+
 export function bare(host: string): string {
   return host.replace(/^\[(.*)\]$/, "$1");
 }

@@ -83,6 +83,8 @@ export interface Connector {
   readonly pinsPrefillRank: boolean;
   /** The likeliest cure for a decode leg that never gets its KV. */
   readonly silentDecodeFix: string;
+  /** The cure for an engine that is advertised by a loopback or wildcard address. */
+  readonly loopbackFix: string;
 
   /** Where a prefill engine lists its ranks. `read` gives undefined until the list is usable. */
   readonly lookup?: {

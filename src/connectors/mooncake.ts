@@ -3,7 +3,7 @@
 
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
-import { bare, canonicalHost, hostAndPort } from "../address.ts";
+import { bare, canonicalHost, dialled, hostAndPort } from "../address.ts";
 import { problem } from "../faults/problem.ts";
 import type { Connector, PeerEngine, Transfer } from "./connector.ts";
 import { httpOrigin, id, maxSize, orNull } from "./params/kinds.ts";
@@ -39,7 +39,7 @@ function bootstrapOrigin({ settings }: PeerEngine, host: string): string {
 }
 
 function advertisedBootstrap(engine: PeerEngine): string {
-  return bootstrapOrigin(engine, engine.settings.remote_host ?? engine.address.host);
+  return bootstrapOrigin(engine, engine.settings.remote_host ?? dialled(engine.address.host));
 }
 
 function decodeParams({ id, prefill }: Transfer) {
@@ -75,6 +75,7 @@ export const mooncake: Connector = {
   silentDecodeFix:
     "Set VLLM_HOST_IP on the decode host to an address that the prefill host can reach, and check that " +
     "the decode host can reach the prefill's bootstrap port and workers.",
+  loopbackFix: "Set VLLM_HOST_IP on its host, and give --prefill or remote_host that same address.",
 
   lookup: {
     url: (engine) => new URL("/query", bootstrapOrigin(engine, engine.address.host)),

@@ -1,7 +1,7 @@
 // vLLM's NixlConnector in pull mode: the prefill's reply says where its blocks are, and goes to the
 // decode engine unchanged.
 
-import { canonicalHost } from "../address.ts";
+import { canonicalHost, dialled } from "../address.ts";
 import { problem } from "../faults/problem.ts";
 import type { Connector, Peer } from "./connector.ts";
 import { groupedBlockIds, host, id, integer, orNull, port, size, unusedBlockIds } from "./params/kinds.ts";
@@ -37,7 +37,8 @@ const decodeKeys = {
 };
 
 function configuredAddress({ engine, rank }: Peer): Params {
-  const { remote_host = engine.address.host, remote_port = defaultSideChannelPort } = engine.settings;
+  const { remote_host = dialled(engine.address.host), remote_port = defaultSideChannelPort } =
+    engine.settings;
   return { remote_host, remote_port: remote_port + rank };
 }
 
@@ -73,6 +74,7 @@ export const nixl: Connector = {
   pinsPrefillRank: false,
   silentDecodeFix:
     "Set VLLM_NIXL_SIDE_CHANNEL_HOST on the prefill host to an address that the decode host can reach.",
+  loopbackFix: "Set VLLM_NIXL_SIDE_CHANNEL_HOST on its host.",
 
   advertised: (peer, role) => (role === "prefill" ? (peer.reported ?? configuredAddress(peer)) : {}),
 

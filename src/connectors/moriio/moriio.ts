@@ -104,6 +104,7 @@ export function moriio(mode: TransferMode): Connector {
     silentDecodeFix:
       "Check that each engine's remote_host, remote_handshake_port and remote_notify_port are its own and " +
       "reachable from the other, and that --transfer-mode matches the engines' read_mode.",
+    loopbackFix: "Set remote_host for it here, and VLLM_HOST_IP on its host.",
 
     advertised: ({ engine, reported }) => ({ ...addressOf(engine, reported), ...sizesOf(engine) }),
 

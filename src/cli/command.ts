@@ -1,0 +1,17 @@
+import type { FlagSpec } from "../config/flags.ts";
+import { flagOf } from "../config/settings.ts";
+
+export interface Command {
+  readonly usage: string;
+  readonly flags: Readonly<Record<string, FlagSpec & { readonly help: string; readonly fallback?: string }>>;
+  /** Resolves to the exit code. */
+  run(args: readonly string[]): Promise<number>;
+}
+
+export function helpFor({ usage, flags }: Command): string {
+  const lines = Object.entries(flags).map(([key, { placeholder = "", help, fallback, repeats }]) => {
+    const note = repeats ? " (repeatable)" : placeholder && fallback ? ` (default: ${fallback})` : "";
+    return `  ${`${flagOf(key)} ${placeholder}`.padEnd(31)}${help}${note}`;
+  });
+  return `${usage}\n\nFlags:\n${lines.join("\n")}\n`;
+}

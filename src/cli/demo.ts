@@ -1,0 +1,74 @@
+import { buildFleet } from "../config/fleet.ts";
+import { ConfigError } from "../config/layer.ts";
+import { configFlag, loadSettings } from "../config/load.ts";
+import { loadSecrets } from "../config/secrets.ts";
+import { settings as serveTable, withDefault } from "../config/settings.ts";
+import { choice } from "../config/values.ts";
+import { connectorNames, createConnector } from "../connectors/registry.ts";
+import { SimulatedEngine } from "../simulator/engine.ts";
+import { modelName } from "../simulator/model.ts";
+import type { Command } from "./command.ts";
+import { runProxy } from "./run.ts";
+
+const table = {
+  ...serveTable,
+  connector: withDefault(choice(connectorNames), "moriio", serveTable.connector.help),
+};
+
+const malformedParams = {
+  moriio: { remote_host: "127.0.0.1:6301", remote_handshake_port: "tcp://host:5555", notify_port: 61005 },
+  mooncake: { remote_bootstrap_addr: "127.0.0.1:8998/", engine_id: "prefill-0" },
+  nixl: { remote_host: "0.0.0.0", remote_port: "55five" },
+};
+
+export const command: Command = {
+  usage:
+    "Usage: pd-proxy demo FLAGS\n\nServes on simulated engines, and prints requests to try. Takes the flags of serve.",
+  flags: { config: configFlag, ...table },
+
+  async run(args) {
+    const given = (await loadSettings(table, args, process.env)).settings;
+    if (given.prefill.length + given.decode.length > 0) {
+      throw new ConfigError(
+        "The demo brings its own engines. Leave out --prefill and --decode, or run pd-proxy serve.",
+      );
+    }
+    const engineArgs: string[] = [];
+    for (const [index, role] of (["prefill", "prefill", "decode", "decode"] as const).entries()) {
+      const options = {
+        connector: given.connector,
+        mode: given.transfer_mode,
+        role,
+        pace: { prefillMs: 20, tokenMs: 15 },
+      };
+      const { words } = await new SimulatedEngine(options).start();
+      engineArgs.push(`--${role}`, ...words, `name=${role}-${index % 2}`);
+    }
+    const { settings, locate } = await loadSettings(table, [...args, ...engineArgs], process.env);
+    const connector = createConnector(settings.connector, settings.transfer_mode);
+    return runProxy({
+      settings,
+      connector,
+      ...buildFleet(settings, connector, locate),
+      // Simulated engines need no key, so there is none to lend.
+      secrets: loadSecrets(settings, {}),
+      onListening: (url) => console.log(invitation(url, settings.connector, settings.api_key.length > 0)),
+    });
+  },
+};
+
+function invitation(url: string, connector: keyof typeof malformedParams, needsKey: boolean): string {
+  const request = { model: modelName, messages: [{ role: "user", content: "Hello" }] };
+  const key = needsKey ? ' -H "authorization: Bearer $KEY"' : "";
+  const curl = (body: object) =>
+    `  curl -gs ${url}/v1/chat/completions${key} -H 'content-type: application/json' -d '${JSON.stringify(body)}'`;
+  return `
+pd-proxy is serving simulated ${connector} engines at ${url}
+
+A good request:
+${curl(request)}
+
+A malformed one:
+${curl({ ...request, kv_transfer_params: malformedParams[connector] })}
+`;
+}

@@ -1,0 +1,40 @@
+import { engines } from "../config/engines.ts";
+import { toSpec } from "../config/fleet.ts";
+import { ConfigError } from "../config/layer.ts";
+import { configFlag, loadSettings } from "../config/load.ts";
+import { loadSecrets } from "../config/secrets.ts";
+import { settings as serveTable } from "../config/settings.ts";
+import { choice } from "../config/values.ts";
+import { connectorNames, createConnector } from "../connectors/registry.ts";
+import type { Command } from "./command.ts";
+import { runProxy } from "./run.ts";
+
+const { prefill: _prefill, decode: _decode, policy: _policy, ...shared } = serveTable;
+const table = {
+  leg: { ...choice(["prefill", "decode"]), help: "The leg that the engine takes: prefill or decode" },
+  engine: { ...engines, schema: engines.schema.default([]), help: "The engine to guard" },
+  ...shared,
+  connector: { ...choice(connectorNames), help: shared.connector.help },
+};
+
+export const command: Command = {
+  usage: `Usage: pd-proxy guard --connector NAME --leg prefill|decode --engine URL
+
+Stands between your own sidecar or router and one engine. Refuses a malformed leg,
+and forwards a sound one unchanged.`,
+  flags: { ...table, config: configFlag },
+
+  async run(args) {
+    const { settings } = await loadSettings(table, args, process.env);
+    const [entry, ...others] = settings.engine;
+    if (!entry || others.length > 0)
+      throw new ConfigError("A guard stands in front of one engine. Give --engine URL once.");
+    return runProxy({
+      settings: { ...settings, policy: "least_load" },
+      connector: createConnector(settings.connector, settings.transfer_mode),
+      engines: [toSpec(settings.leg, { url: entry.url, name: entry.name })],
+      guardedLeg: settings.leg,
+      secrets: loadSecrets(settings, process.env),
+    });
+  },
+};

@@ -1,0 +1,31 @@
+import { createLog } from "../telemetry/log.ts";
+import { type ProxyOptions, startProxy } from "./proxy.ts";
+
+export interface RunOptions extends ProxyOptions {
+  readonly warnings?: readonly string[];
+  onListening?(url: string): void;
+}
+
+/** Serves until a signal has come and the proxy has drained. A second signal cuts the drain short. */
+export async function runProxy(options: RunOptions): Promise<number> {
+  const hurry = new AbortController();
+  const signalled = new Promise<void>((resolve) => {
+    let firstAt: number | undefined;
+    const onSignal = () => {
+      firstAt ??= performance.now();
+      // npm passes on the signal that a terminal has already sent to the whole group.
+      if (performance.now() - firstAt > 500) hurry.abort();
+      resolve();
+    };
+    process.on("SIGTERM", onSignal).on("SIGINT", onSignal);
+  });
+  const { logger, close } = await createLog(options.settings.log_level, process.stdout.isTTY === true);
+  for (const warning of options.warnings ?? []) logger.warn(warning);
+  const proxy = await startProxy(options, logger);
+  options.onListening?.(proxy.url);
+  await signalled;
+  await proxy.stop(hurry.signal);
+  logger.info("stopped");
+  await close();
+  return 0;
+}

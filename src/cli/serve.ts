@@ -1,0 +1,32 @@
+import { buildFleet } from "../config/fleet.ts";
+import { configFlag, loadSettings } from "../config/load.ts";
+import { loadSecrets } from "../config/secrets.ts";
+import { settings as table } from "../config/settings.ts";
+import { createConnector } from "../connectors/registry.ts";
+import type { Command } from "./command.ts";
+import { runProxy } from "./run.ts";
+
+export const command: Command = {
+  usage: `pd-proxy: the front door for disaggregated vLLM serving
+
+Usage:
+  pd-proxy [serve] FLAGS     Serve; takes the flags of mooncake_connector_proxy.py
+  pd-proxy demo FLAGS        Serve on simulated engines
+  pd-proxy guard FLAGS       Check another router's legs in front of one engine
+  pd-proxy validate FLAGS    Check a request or its kv_transfer_params offline
+
+Examples:
+  pd-proxy --prefill http://192.0.2.10:8010 8998 --decode http://192.0.2.20:8020
+  pd-proxy --connector nixl --prefill 192.0.2.10:8010 --decode 192.0.2.20:8020
+  pd-proxy --config pd-proxy.yaml
+
+Each flag is also a variable (PD_PROXY_MAX_BODY_SIZE) and a key of the file (max_body_size).`,
+  flags: { config: configFlag, ...table },
+
+  async run(args) {
+    const { settings, locate } = await loadSettings(table, args, process.env);
+    const connector = createConnector(settings.connector, settings.transfer_mode);
+    const fleet = buildFleet(settings, connector, locate);
+    return runProxy({ settings, connector, ...fleet, secrets: loadSecrets(settings, process.env) });
+  },
+};

@@ -1,0 +1,43 @@
+import { z } from "zod";
+import { type Environment, readEnvironment } from "./environment.ts";
+import { readFlags } from "./flags.ts";
+import { ConfigError, type Layer } from "./layer.ts";
+import { describeIssues } from "./mistakes.ts";
+import { flagOf, type Setting } from "./settings.ts";
+
+export type SettingTable = Readonly<Record<string, Setting>>;
+export type Loaded<Table extends SettingTable> = { [Key in keyof Table]: z.output<Table[Key]["schema"]> };
+
+export const configFlag = { placeholder: "FILE", help: "A YAML or JSON file of these settings" };
+
+/** Flags outrank variables, which outrank the file. A list is replaced whole. */
+export async function loadSettings<Table extends SettingTable>(
+  table: Table,
+  args: readonly string[],
+  environment: Environment,
+): Promise<{ settings: Loaded<Table>; locate: Layer["locate"] }> {
+  const specs = { ...table, config: configFlag };
+  const flags = readFlags(args, specs);
+  if (flags.operands.length > 0) {
+    throw new ConfigError(`"${flags.operands[0]}" is neither a command nor a flag's value. See --help.`);
+  }
+  const variables = readEnvironment(environment, specs);
+  const layers = [flags, variables];
+  const { config: path, ...given } = { ...variables.values, ...flags.values };
+  // The YAML parser is loaded only when there is a file.
+  const file = typeof path === "string" ? (await import("./file.ts")).readConfigFile(path) : undefined;
+  if (file) layers.push(file);
+  const merged: Layer = {
+    values: { ...file?.values, ...given },
+    locate: (steps) =>
+      layers.find(({ values }) => String(steps[0]) in values)?.locate(steps) ?? flagOf(String(steps[0])),
+  };
+  return { settings: checkSettings(table, merged), locate: merged.locate };
+}
+
+export function checkSettings<Table extends SettingTable>(table: Table, layer: Layer): Loaded<Table> {
+  const shape = Object.fromEntries(Object.entries(table).map(([key, { schema }]) => [key, schema]));
+  const { data, error } = z.strictObject(shape).safeParse(layer.values);
+  if (error) throw new ConfigError(...describeIssues(error.issues, table, layer));
+  return data as Loaded<Table>;
+}

@@ -1,0 +1,100 @@
+// The ways in which a leg fails, and what the caller and the log are told about each.
+
+import { hideAddresses } from "../address.ts";
+import { type EngineError, readError } from "../api/replies.ts";
+import { Fault } from "../faults/fault.ts";
+import { type Problem, shorten } from "../faults/problem.ts";
+import type { Engine } from "../fleet/engine.ts";
+
+/** An engine's whole reply. */
+export interface Reply {
+  readonly status: number;
+  readonly contentType: string | undefined;
+  readonly retryAfter?: string | undefined;
+  readonly body: Buffer;
+}
+
+export type FailureKind =
+  /** The request is over, whatever the engines do. */
+  | "stopped"
+  /** The request's own fault: a 4xx. */
+  | "refused"
+  /** Backpressure: a 429 or 503. */
+  | "busy"
+  /** The engine is out, so trying another multiplies nothing. */
+  | "lost"
+  | "broken"
+  | "timeout";
+
+export interface Failure {
+  readonly kind: FailureKind;
+  readonly engine?: Engine;
+  /** For the log: no text of the engine's. */
+  readonly summary: string;
+  /** The caller gets the fault or, where there is none, the engine's own reply. */
+  readonly fault?: Fault;
+  readonly reply?: Reply;
+  /** The engine never got the leg, so its parameters are unspent. */
+  readonly unsent?: boolean;
+}
+
+const named = ({ role, name }: Engine) => `The ${role} engine ${name}`;
+
+export function stopped(fault?: Fault): Failure {
+  return { kind: "stopped", summary: fault?.message ?? "The caller left.", fault };
+}
+
+export function engineFailed(engine: Engine, what: string, kind: FailureKind = "broken"): Failure {
+  const summary = `${named(engine)} ${what}.`;
+  return { kind, engine, summary, fault: new Fault("engine_failed", summary) };
+}
+
+export function timedOut(engine: Engine, what: string, ms: number, fix: string): Failure {
+  const summary = `${named(engine)} ${what} within ${ms / 1000} s. ${fix}`;
+  return { kind: "timeout", engine, summary, fault: new Fault("engine_timeout", summary) };
+}
+
+/** An error status, or an error in the place of a token. */
+export function reportedError(engine: Engine, reply: Reply, error?: EngineError): Failure {
+  const { status } = reply;
+  const summary = `${named(engine)} reported an error (status ${status}).`;
+  if (status === 429 || status === 503) return { kind: "busy", engine, summary, reply };
+  if ((status >= 400 && status < 500) || status === 501) return { kind: "refused", engine, summary, reply };
+  return { kind: "broken", engine, summary, reply, fault: quoting(summary, error ?? readError(reply.body)) };
+}
+
+/** An error inside a reply or a stream whose status was 200. */
+export function embeddedError(engine: Engine, error: EngineError, json: Buffer): Failure {
+  return reportedError(
+    engine,
+    { status: error.status ?? 500, contentType: "application/json", body: json },
+    error,
+  );
+}
+
+export function errorMidStream(engine: Engine, error: EngineError): Failure {
+  const summary = `${named(engine)} reported an error in mid-stream.`;
+  return { kind: "broken", engine, summary, fault: quoting(summary, error) };
+}
+
+function quoting(summary: string, error: EngineError | undefined): Fault {
+  const words = error?.message ? ` It said: ${hideAddresses(shorten(error.message, 500))}` : "";
+  return new Fault("engine_failed", summary + words);
+}
+
+export function badPrefillReply(engine: Engine, problems: readonly Problem[]): Failure {
+  const describe = (list: readonly Problem[]) =>
+    `${named(engine)} sent a reply that cannot be used. ${list.map(({ message }) => message).join(" ")}`;
+  const hidden = problems.map(withoutAddresses);
+  const fault = new Fault("bad_prefill_reply", describe(hidden), hidden);
+  return { kind: "broken", engine, summary: describe(problems), fault };
+}
+
+function withoutAddresses(problem: Problem): Problem {
+  const { path, got, expected, fix, message } = problem;
+  const text = JSON.stringify(got);
+  const mayHoldHost = /host|addr/.test(path) && /[a-z1-9]/i.test(text) && got !== null;
+  if (!mayHoldHost && hideAddresses(text) === text) return { ...problem, message: hideAddresses(message) };
+  const seeLog = mayHoldHost ? "The proxy's log line has the value and its fix." : hideAddresses(fix);
+  return { path, got: "<address>", expected, fix: seeLog, message: `${path} is not ${expected}. ${seeLog}` };
+}

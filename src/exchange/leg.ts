@@ -1,0 +1,263 @@
+import type { IncomingHttpHeaders } from "node:http";
+import type { Dispatcher } from "undici";
+import { HeldBytes } from "../api/byte-budget.ts";
+import { Fault } from "../faults/fault.ts";
+import type { Rank } from "../fleet/engine.ts";
+import { diagnose, errorCode } from "../fleet/probe.ts";
+import type { Wait } from "./call.ts";
+import { engineFailed, type Failure, type Reply, reportedError, stopped, timedOut } from "./failure.ts";
+import type { HeldKv } from "./held-kv.ts";
+import { Relay, type RelayOptions } from "./relay.ts";
+import type { Services } from "./services.ts";
+import type { Watched } from "./watchdog.ts";
+
+export interface LegRequest {
+  readonly path: string;
+  readonly headers: Record<string, string | undefined>;
+  /** Absent for a GET. `held` is what the pieces are slices of. */
+  readonly body?: { readonly pieces: Buffer[]; readonly held: HeldBytes };
+}
+
+export interface LegOptions {
+  /** The wait for the first token or, where there is no stream, for the whole reply. */
+  readonly deadline: { readonly ms: number; readonly missed: string; readonly fix: string };
+  /** Present when the caller asked for a stream. */
+  readonly relay?: RelayOptions;
+  /** The KV that this leg fetches. */
+  readonly kv?: HeldKv;
+  /** Called with a successful reply that came after the leg was given up. */
+  readonly onLateReply?: (reply: Reply) => void;
+}
+
+/** A reply with status 200, the end of a relayed stream, or a failure. */
+export type LegResult = { readonly reply: Reply; readonly kind?: undefined } | "relayed" | Failure;
+
+// A leg that is given up stays open until it is this old. An engine that has yet to read a leg cannot
+// release its KV, and a quick prefill is better finished and released than closed just as it ends.
+const shortestLifeMs = 250;
+const closed = new Error("The leg was given up.");
+
+/** One request to one engine. Its result can be settled before its socket is closed. */
+export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
+  readonly result: Promise<LegResult>;
+  readonly #services: Services;
+  readonly #rank: Rank;
+  readonly #options: LegOptions;
+  readonly #startedAt = performance.now();
+  #resolve: ((result: LegResult) => void) | undefined;
+  #upload: HeldBytes | undefined;
+  #controller: Dispatcher.DispatchController | undefined;
+  #head: Omit<Reply, "body"> | undefined;
+  #whole: HeldBytes | undefined;
+  #relay: Relay | undefined;
+  #quietSince = 0;
+  #closeAt = this.#startedAt + shortestLifeMs;
+  #hasAnswered = false;
+  #isDetached = false;
+  #hasEnded = false;
+
+  constructor(services: Services, rank: Rank, { path, headers, body }: LegRequest, options: LegOptions) {
+    this.#services = services;
+    this.#rank = rank;
+    this.#options = options;
+    this.result = new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
+    this.#upload = body?.held;
+    this.#upload?.retain();
+    rank.addLoad(1);
+    services.watchdog.add(this);
+    if (body) {
+      headers["content-type"] = "application/json";
+      headers["content-length"] = String(body.pieces.reduce((sum, { length }) => sum + length, 0));
+    }
+    const { pool, address } = rank.engine;
+    const method = body ? "POST" : "GET";
+    pool.dispatch(
+      { method, path: address.basePath + path, headers, body: body && sendable(body.pieces) },
+      this,
+    );
+  }
+
+  get stage(): string {
+    const { role, name } = this.#rank.engine;
+    if (this.#relay?.started)
+      return `streaming from the ${role} engine ${name}. Raise it for longer generations.`;
+    const fix = this.#options.kv
+      ? ` If it never got the KV: ${this.#services.connector.silentDecodeFix}`
+      : "";
+    return `waiting for the ${role} engine ${name}.${fix}`;
+  }
+
+  /** Settles the result now. The socket is closed as soon as that is safe. */
+  interrupt(failure: Failure): void {
+    if (!this.#resolve) return;
+    this.#settle(this.#controller ? failure : { ...failure, unsent: true });
+    if (!this.#controller) this.#end();
+    else this.#closeIfSafe(performance.now());
+  }
+
+  /** Counts the leg as one that no caller waits for. */
+  detach(): void {
+    if (this.#isDetached || this.#hasEnded) return;
+    this.#isDetached = true;
+    this.#rank.engine.detachedLegs++;
+  }
+
+  review(now: number): void {
+    if (!this.#resolve) this.#closeIfSafe(now);
+    else {
+      const failure = this.#relay?.started ? this.#stall(this.#relay, now) : this.#reasonToStopWaiting(now);
+      if (failure) this.interrupt(failure);
+    }
+  }
+
+  onRequestStart(controller: Dispatcher.DispatchController): void {
+    if (this.#options.kv?.isTooOldToSend(performance.now())) {
+      this.interrupt(engineFailed(this.#rank.engine, "could not be reached before the prefill's KV expired"));
+    }
+    if (this.#resolve) this.#controller = controller;
+    else controller.abort(closed);
+  }
+
+  onResponseStart(_controller: unknown, status: number, headers: IncomingHttpHeaders): void {
+    if (status < 200) return;
+    const { relay } = this.#options;
+    const contentType = headers["content-type"]?.toString();
+    if (relay && status === 200 && contentType?.startsWith("text/event-stream")) {
+      this.#relay = new Relay(this.#rank.engine, contentType, relay);
+      this.#releaseUpload();
+      return;
+    }
+    const { replyBudget, maxReplyBytes } = this.#services;
+    this.#head = { status, contentType, retryAfter: headers["retry-after"]?.toString() };
+    this.#whole = new HeldBytes(replyBudget, maxReplyBytes, Number(headers["content-length"]) || undefined);
+    this.#hasAnswered = true;
+  }
+
+  onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
+    this.#rank.engine.silentChecks = 0;
+    const relay = this.#relay;
+    if (!relay) this.#collect(chunk);
+    else if (this.#resolve) this.#follow(relay, controller, chunk);
+    else if (!this.#hasAnswered && chunk.includes("data:")) {
+      this.#hasAnswered = true;
+      this.#closeIfSafe(performance.now());
+    }
+  }
+
+  onResponseEnd(): void {
+    if (this.#relay && this.#resolve) {
+      const state = this.#relay.finish();
+      this.#settle(state === "done" ? "relayed" : state);
+    } else if (this.#head && this.#whole) {
+      const reply = { ...this.#head, body: this.#whole.bytes };
+      if (this.#resolve)
+        this.#settle(reply.status === 200 ? { reply } : reportedError(this.#rank.engine, reply));
+      else if (reply.status === 200) this.#options.onLateReply?.(reply);
+    }
+    this.#end();
+  }
+
+  onResponseError(_controller: unknown, error: Error): void {
+    const { engine } = this.#rank;
+    const code = errorCode(error);
+    const finding = this.#controller || error === closed ? undefined : diagnose(code);
+    if (finding) engine.markOut(finding.outage, finding.reason);
+    if (this.#resolve) {
+      const failure = finding
+        ? engineFailed(engine, `cannot be reached: ${finding.reason}`, "lost")
+        : engineFailed(engine, `lost its connection (${code})`);
+      this.#settle({ ...failure, unsent: !this.#controller });
+    }
+    this.#end();
+  }
+
+  #collect(chunk: Buffer): void {
+    const held = this.#whole?.append(chunk);
+    if (held === "held") return;
+    this.#settle(
+      held === "no room"
+        ? stopped(
+            new Fault("overloaded", "The memory for replies is full (--max-held-bytes). Retry shortly."),
+          )
+        : engineFailed(this.#rank.engine, "sent a reply too large to hold (--max-reply-size)"),
+    );
+    this.#controller?.abort(closed);
+  }
+
+  #follow(relay: Relay, controller: Dispatcher.DispatchController, chunk: Buffer): void {
+    const state = relay.push(chunk);
+    this.#hasAnswered = relay.started;
+    if (state === "flowing") return;
+    if (state === "behind") {
+      controller.pause();
+      relay.onDrain(() => controller.resume());
+      return;
+    }
+    // The engine is about to end the response, and waiting for that keeps the connection.
+    this.#hasAnswered = true;
+    this.#closeAt = performance.now() + shortestLifeMs;
+    this.#settle(state === "done" ? "relayed" : state);
+  }
+
+  #stall(relay: Relay, now: number): Failure | undefined {
+    const { idle } = this.#services.deadlines;
+    if (relay.progressed || this.#controller?.paused) this.#quietSince = now;
+    relay.progressed = false;
+    if (now - this.#quietSince <= idle) return undefined;
+    const fix = "The stream stalled: check that engine's log, or raise --idle-timeout.";
+    return timedOut(this.#rank.engine, "sent no further token", idle, fix);
+  }
+
+  #reasonToStopWaiting(now: number): Failure | undefined {
+    const { engine } = this.#rank;
+    const { deadline, kv, relay } = this.#options;
+    if (now - this.#startedAt > deadline.ms)
+      return timedOut(engine, deadline.missed, deadline.ms, deadline.fix);
+    if (engine.outage === "silent" && this.#services.fleet.hasUsable(engine.role)) {
+      return engineFailed(engine, "stopped answering", "lost");
+    }
+    return kv?.loss(now, relay !== undefined);
+  }
+
+  #closeIfSafe(now: number): void {
+    const mustStay = !this.#hasAnswered && this.#options.kv?.forbidsClosing(now);
+    if (mustStay) this.detach();
+    else if (now >= this.#closeAt) this.#controller?.abort(closed);
+  }
+
+  #settle(result: LegResult): void {
+    this.#resolve?.(result);
+    this.#resolve = undefined;
+    this.#rank.engine.legEnded();
+  }
+
+  #releaseUpload(): void {
+    this.#upload?.release();
+    this.#upload = undefined;
+  }
+
+  #end(): void {
+    if (this.#hasEnded) return;
+    this.#hasEnded = true;
+    this.#releaseUpload();
+    this.#whole?.release();
+    this.#relay?.discard();
+    this.#rank.addLoad(-1);
+    if (this.#isDetached) this.#rank.engine.detachedLegs--;
+    this.#services.watchdog.delete(this);
+  }
+}
+
+/** undici keeps a body until its response ends, so a large one goes as an iterator that lets go of it. */
+function sendable(pieces: Buffer[]): Dispatcher.DispatchOptions["body"] {
+  const [first] = pieces;
+  if (first && pieces.length === 1 && first.length <= 8192) return first;
+  // undici takes any iterable, though its types leave that out.
+  return draining(pieces) as never;
+}
+
+function* draining(pieces: Buffer[]): Generator<Buffer> {
+  while (pieces.length > 0) yield pieces.shift() as Buffer;
+}

@@ -1,0 +1,84 @@
+import { EventFramer, readEvents } from "../api/events.ts";
+import type { ReplyEditor } from "../api/replies.ts";
+import type { Engine } from "../fleet/engine.ts";
+import type { Call } from "./call.ts";
+import { embeddedError, engineFailed, errorMidStream, type Failure } from "./failure.ts";
+
+export interface RelayOptions {
+  readonly call: Call;
+  readonly edit: ReplyEditor | undefined;
+  /** Called just before the first token goes out. */
+  readonly onFirstToken: () => void;
+}
+
+/** `behind`: the caller has not kept up, so reading should pause. */
+export type RelayState = "flowing" | "behind" | "done" | Failure;
+
+/** Passes an engine's events to the caller. Nothing is sent until the first event that is not an error. */
+export class Relay {
+  started = false;
+  /** Set by each token, and cleared by whoever watches for a stall. */
+  progressed = false;
+  readonly #engine: Engine;
+  readonly #options: RelayOptions;
+  readonly #contentType: string;
+  readonly #framer: EventFramer;
+
+  constructor(engine: Engine, contentType: string, options: RelayOptions) {
+    const { replyBudget, maxReplyBytes } = options.call.services;
+    this.#engine = engine;
+    this.#options = options;
+    this.#contentType = contentType;
+    this.#framer = new EventFramer(replyBudget, maxReplyBytes);
+  }
+
+  push(chunk: Buffer): RelayState {
+    const events = this.#framer.push(chunk);
+    if (events === undefined)
+      return engineFailed(this.#engine, "sent an event too large to hold (--max-reply-size)");
+    return events === "" ? "flowing" : this.#relay(events);
+  }
+
+  /** The engine has ended its stream. */
+  finish(): "done" | Failure {
+    const rest = this.#framer.flush().trim();
+    const state = /^data: ?\[DONE\]$/.test(rest) ? this.#relay(`${rest}\n\n`) : "flowing";
+    if (state !== "flowing" && state !== "behind") return state;
+    return engineFailed(this.#engine, "ended its stream without [DONE], so the answer is incomplete");
+  }
+
+  onDrain(listener: () => void): void {
+    this.#options.call.responder.onDrain(listener);
+  }
+
+  discard(): void {
+    this.#framer.flush();
+  }
+
+  #relay(events: string): RelayState {
+    const { call, edit, onFirstToken } = this.#options;
+    const { text, hasData, end } = readEvents(events, edit, !this.started);
+    this.progressed ||= hasData;
+    if (!this.started) {
+      // A token that arrives together with an error has not been sent yet, but is relayed all the same,
+      // so that what the caller sees does not depend on how packets were split.
+      if (!hasData) return end ? this.#failure(end) : "flowing";
+      this.started = true;
+      onFirstToken();
+      call.responder.startStream(this.#contentType);
+    }
+    if (end === "done") {
+      call.responder.end(text);
+      return "done";
+    }
+    const keptUp = text === "" || call.responder.write(text);
+    if (end) return this.#failure(end);
+    return keptUp ? "flowing" : "behind";
+  }
+
+  #failure(end: NonNullable<ReturnType<typeof readEvents>["end"]>): Failure {
+    if (end === "done") return engineFailed(this.#engine, "ended its stream without a token");
+    if (end === "malformed") return engineFailed(this.#engine, "sent an event that is not a JSON object");
+    return this.started ? errorMidStream(this.#engine, end) : embeddedError(this.#engine, end, end.json);
+  }
+}

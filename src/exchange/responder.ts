@@ -1,0 +1,99 @@
+import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
+import type { ByteBudget } from "../api/byte-budget.ts";
+import { readError } from "../api/replies.ts";
+import type { Fault } from "../faults/fault.ts";
+import type { Reply } from "./failure.ts";
+
+// A caller that reads nothing of a finished answer for this long is dropped.
+const unreadTimeoutMs = 60_000;
+
+/** The only writer of a response. Once it has ended, or the caller has left, it ignores everything. */
+export class Responder {
+  readonly headers: OutgoingHttpHeaders;
+  readonly #response: ServerResponse;
+  readonly #budget: ByteBudget;
+  #status: number | undefined;
+
+  constructor(response: ServerResponse, headers: OutgoingHttpHeaders, budget: ByteBudget) {
+    this.#response = response;
+    this.headers = headers;
+    this.#budget = budget;
+  }
+
+  /** The status sent, if one was. */
+  get status(): number | undefined {
+    return this.#status;
+  }
+
+  get isOpen(): boolean {
+    return !this.#response.writableEnded && !this.#response.destroyed;
+  }
+
+  send(status: number, contentType: string | undefined, pieces: readonly Buffer[]): void {
+    if (!this.isOpen) return;
+    const body = pieces.length === 1 ? (pieces[0] as Buffer) : Buffer.concat(pieces);
+    if (this.#status) {
+      this.#endWithEvent(body);
+      return;
+    }
+    this.headers["content-length"] = body.length;
+    if (status === 429) this.headers["retry-after"] ??= "1";
+    this.#writeHead(status, contentType);
+    this.end(body);
+  }
+
+  sendFault(fault: Fault): void {
+    if (fault.code === "unauthorized") this.headers["www-authenticate"] = "Bearer";
+    this.send(fault.status, "application/json; charset=utf-8", [Buffer.from(JSON.stringify(fault))]);
+  }
+
+  sendReply({ status, contentType, retryAfter, body }: Reply): void {
+    if (retryAfter) this.headers["retry-after"] = retryAfter;
+    this.send(status, contentType, [body]);
+  }
+
+  startStream(contentType = "text/event-stream; charset=utf-8"): void {
+    if (this.#status || !this.isOpen) return;
+    this.headers["cache-control"] = "no-cache";
+    this.headers["x-accel-buffering"] = "no";
+    this.#writeHead(200, contentType);
+  }
+
+  /** Takes latin1 text. False means that the caller is behind, and `onDrain` will say when it has caught up. */
+  write(events: string): boolean {
+    return !this.isOpen || this.#response.write(events, "latin1");
+  }
+
+  onDrain(listener: () => void): void {
+    this.#response.once("drain", listener);
+  }
+
+  heartbeat(): void {
+    this.startStream();
+    if (!this.#response.writableNeedDrain) this.write(": keep-alive\n\n");
+  }
+
+  end(last: string | Buffer): void {
+    if (!this.isOpen) return;
+    const response = this.#response;
+    response.end(last, "latin1");
+    const unread = response.writableLength;
+    if (unread === 0) return;
+    this.#budget.add(unread);
+    response.setTimeout(unreadTimeoutMs).once("close", () => this.#budget.add(-unread));
+  }
+
+  #writeHead(status: number, contentType: string | undefined): void {
+    if (contentType) this.headers["content-type"] = contentType;
+    this.#status = status;
+    this.#response.writeHead(status, this.headers);
+  }
+
+  /** The status has gone, so only an error event, with no `[DONE]` after it, can tell the truth. */
+  #endWithEvent(body: Buffer): void {
+    const message = readError(body)?.message || "The engine did not answer with a stream.";
+    const isErrorJson = body.subarray(0, 10).includes('{"error":{') && !body.includes("\n");
+    const data = isErrorJson ? body.toString() : JSON.stringify({ error: { type: "server_error", message } });
+    this.end(Buffer.from(`data: ${data}\n\n`));
+  }
+}

@@ -1,0 +1,36 @@
+import type { ByteBudget } from "../api/byte-budget.ts";
+import type { Connector } from "../connectors/connector.ts";
+import type { Fleet } from "../fleet/fleet.ts";
+import type { Admission } from "../scheduler/admission.ts";
+import type { RetryBudget } from "../scheduler/retry-budget.ts";
+import type { Scheduler } from "../scheduler/scheduler.ts";
+import type { Logger } from "../telemetry/log.ts";
+import type { Metrics } from "../telemetry/metrics.ts";
+import type { Watchdog } from "./watchdog.ts";
+
+/** In milliseconds. Infinity turns one off. */
+export interface Deadlines {
+  readonly queue: number;
+  readonly prefill: number;
+  readonly firstToken: number;
+  readonly idle: number;
+  readonly request: number;
+  readonly heartbeat: number;
+  /** How long a prefill engine keeps KV that nobody has fetched. */
+  readonly kvHold: number;
+}
+
+/** What every request shares. */
+export interface Services {
+  readonly connector: Connector;
+  readonly fleet: Fleet;
+  readonly scheduler: Scheduler;
+  readonly admission: Admission;
+  readonly retryBudget: RetryBudget;
+  readonly watchdog: Watchdog;
+  readonly deadlines: Deadlines;
+  readonly replyBudget: ByteBudget;
+  readonly maxReplyBytes: number;
+  readonly metrics: Metrics;
+  readonly logger: Logger;
+}

@@ -1,0 +1,156 @@
+import { Pool } from "undici";
+import type { EngineAddress } from "../address.ts";
+import type { FoundRank, Peer, PeerEngine, PeerSettings, Role } from "../connectors/connector.ts";
+import type { Params } from "../connectors/params/parse.ts";
+import type { Logger } from "../telemetry/log.ts";
+
+export interface EngineSpec extends PeerEngine {
+  readonly name: string;
+  readonly role: Role;
+}
+
+export interface EngineOptions {
+  readonly connectTimeoutMs: number;
+  readonly ca: Buffer | undefined;
+  readonly maxDetachedLegs: number;
+  readonly logger: Logger;
+}
+
+/** `gone`: its process has ended, and its KV with it. `silent`: nothing answers. `unfit`: it answers badly. */
+export type Outage = "gone" | "silent" | "unfit";
+
+// vLLM closes idle connections after 5 s, and reusing one just then gives a reset.
+export const keepAlive = { keepAliveTimeout: 2500, keepAliveMaxTimeout: 2500 };
+
+// How long an engine that failed a request, which another then served, is passed over between trials.
+const restMs = 1000;
+
+/** One data-parallel rank: what the scheduler chooses. */
+export class Rank implements Peer {
+  readonly engine: Engine;
+  readonly rank: number;
+  engineId: string | undefined;
+  workerHosts: readonly string[] | undefined;
+  reported: Params | undefined;
+  /** Legs open on this rank or promised to it. */
+  load = 0;
+  lastTurn = 0;
+
+  constructor(engine: Engine, rank: number) {
+    this.engine = engine;
+    this.rank = rank;
+  }
+
+  addLoad(legs: 1 | -1): void {
+    this.load += legs;
+    this.engine.load += legs;
+  }
+}
+
+export class Engine implements EngineSpec {
+  readonly name: string;
+  readonly role: Role;
+  readonly address: EngineAddress;
+  readonly settings: PeerSettings;
+  readonly url: string;
+  readonly pool: Pool;
+  ranks: readonly Rank[];
+
+  outage: Outage | undefined = "unfit";
+  /** Why it is out, in words that a caller may see. */
+  reason = "it has not answered a health check yet";
+  /** How often it was found dead or restarted. KV held from before the latest time is lost. */
+  deaths = 0;
+  /** Health checks since it last sent anything. */
+  silentChecks = 0;
+  /** Connections made so far. A restart cannot go unnoticed by this count. */
+  connections = 0;
+  load = 0;
+  detachedLegs = 0;
+  failuresInRow = 0;
+
+  readonly #options: EngineOptions;
+  readonly #warned = new Set<string>();
+  #restUntil: number | undefined;
+  #onTrial = false;
+
+  constructor({ name, role, address, settings }: EngineSpec, options: EngineOptions) {
+    this.name = name;
+    this.role = role;
+    this.address = address;
+    this.settings = settings;
+    this.url = address.origin + address.basePath;
+    this.#options = options;
+    this.ranks = Array.from({ length: settings.dp_size ?? 1 }, (_, rank) => new Rank(this, rank));
+    // Deadlines are the exchange's, and admission is the scheduler's.
+    const connect = { timeout: options.connectTimeoutMs, ca: options.ca };
+    this.pool = new Pool(address.origin, { ...keepAlive, connect, headersTimeout: 0, bodyTimeout: 0 });
+    this.pool.on("connect", () => this.connections++);
+  }
+
+  get usable(): boolean {
+    return !this.outage && this.detachedLegs < this.#options.maxDetachedLegs;
+  }
+
+  /** Whether other engines should be preferred. This never makes an engine unusable. */
+  isDoubtful(now: number): boolean {
+    if (this.silentChecks > 2) return true;
+    return this.#restUntil !== undefined && (this.#onTrial || now < this.#restUntil);
+  }
+
+  markUp(): void {
+    if (this.outage) this.#options.logger.info({ engine: this.name, url: this.url }, "engine is up");
+    this.outage = undefined;
+  }
+
+  markOut(outage: Outage, reason: string): void {
+    if (outage === "gone" && this.outage !== "gone") this.deaths++;
+    if (!this.outage || reason !== this.reason) {
+      this.#options.logger.warn({ engine: this.name, url: this.url }, `engine is out: ${reason}`);
+    }
+    this.outage = outage;
+    this.reason = reason;
+  }
+
+  setRanks(found: readonly FoundRank[]): void {
+    const known = new Map(this.ranks.map((rank) => [rank.rank, rank]));
+    const changed = found.filter(({ rank, engineId }) => known.get(rank)?.engineId !== engineId);
+    if (changed.some(({ rank }) => known.get(rank)?.engineId !== undefined) && this.outage !== "gone")
+      this.deaths++;
+    if (changed.length > 0)
+      this.#options.logger.info({ engine: this.name, ranks: changed }, "engine ids found");
+    this.ranks = found.map(({ rank, engineId, workerHosts }) =>
+      Object.assign(known.get(rank) ?? new Rank(this, rank), { engineId, workerHosts }),
+    );
+  }
+
+  /** It failed a request that another engine then served, so the fault was not the request's. */
+  blame(now: number): void {
+    this.#restUntil = now + restMs;
+  }
+
+  legStarted(): void {
+    this.#onTrial = this.#restUntil !== undefined;
+  }
+
+  legEnded(): void {
+    this.#onTrial = false;
+  }
+
+  legFailed(now: number): void {
+    this.failuresInRow++;
+    if (this.#restUntil !== undefined) this.blame(now);
+  }
+
+  legSucceeded(): void {
+    this.failuresInRow = 0;
+    this.#restUntil = undefined;
+  }
+
+  warnOnce(message: string): void {
+    // The bound keeps an engine that reports ever-changing values from growing the set.
+    if (this.#warned.has(message) || this.#warned.size >= 32) return;
+    this.#warned.add(message);
+    this.#options.logger.warn({ engine: this.name, url: this.url }, `${this.name}: ${message}`);
+  }
+}

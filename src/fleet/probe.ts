@@ -1,0 +1,65 @@
+import type { Dispatcher } from "undici";
+
+const timeoutMs = 5000;
+const maxReplyBytes = 4 * 1024 * 1024;
+
+export interface ProbeReply {
+  readonly status: number;
+  /** Undefined when the body is not JSON. */
+  readonly json: unknown;
+}
+
+export function errorCode(error: unknown): string {
+  const { code, name } = error as { code?: unknown; name?: unknown };
+  return String(typeof code === "string" ? code : name);
+}
+
+/** A small GET. It is tried twice after a reset, which may only mean a stale keep-alive socket. */
+export async function probe(dispatcher: Dispatcher, url: URL, authorization?: string): Promise<ProbeReply> {
+  try {
+    return await get(dispatcher, url, authorization);
+  } catch (error) {
+    if (!["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"].includes(errorCode(error))) throw error;
+    return get(dispatcher, url, authorization);
+  }
+}
+
+async function get(dispatcher: Dispatcher, url: URL, authorization: string | undefined): Promise<ProbeReply> {
+  const { statusCode: status, body } = await dispatcher.request({
+    origin: url.origin,
+    path: url.pathname,
+    method: "GET",
+    headers: { authorization },
+    signal: AbortSignal.timeout(timeoutMs),
+  });
+  const chunks: Buffer[] = [];
+  let length = 0;
+  for await (const chunk of body) {
+    length += chunk.length;
+    if (length > maxReplyBytes) return { status, json: undefined };
+    chunks.push(chunk);
+  }
+  try {
+    return { status, json: length > 0 ? JSON.parse(Buffer.concat(chunks).toString()) : undefined };
+  } catch {
+    return { status, json: undefined };
+  }
+}
+
+// These are this machine's shortages, and say nothing about an engine.
+const localShortages = ["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS", "ENOMEM"];
+
+/** What an error in reaching an engine says about it, if anything. */
+export function diagnose(code: string): { outage: "gone" | "silent" | "unfit"; reason: string } | undefined {
+  if (localShortages.includes(code)) return undefined;
+  if (code === "ECONNREFUSED") return { outage: "gone", reason: "it refuses connections" };
+  if (/TIMEOUT|TIMEDOUT|UNREACH/i.test(code)) return { outage: "silent", reason: "it does not answer" };
+  if (/ENOTFOUND|EAI_/.test(code)) return { outage: "unfit", reason: "its host name does not resolve" };
+  if (/CERT|SIGNATURE/.test(code)) {
+    return {
+      outage: "unfit",
+      reason: `its certificate is not trusted (${code}); give its CA with --engine-ca`,
+    };
+  }
+  return { outage: "unfit", reason: `connections to it fail (${code})` };
+}

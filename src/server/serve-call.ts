@@ -1,0 +1,53 @@
+import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
+import { Call } from "../exchange/call.ts";
+import { exchange, queueFull } from "../exchange/exchange.ts";
+import type { Services } from "../exchange/services.ts";
+import { Fault } from "../faults/fault.ts";
+import { shorten } from "../faults/problem.ts";
+import type { Access } from "./access.ts";
+import type { Route } from "./routes.ts";
+import { receiveUpload, type UploadLimits } from "./upload.ts";
+
+export interface Front extends UploadLimits {
+  readonly services: Services;
+  readonly access: Access;
+}
+
+// An allow-list, because engines take a request's id and rank from headers.
+const forwardedHeaders = ["traceparent", "tracestate", "x-session-id", "x-vllm-priority"];
+const longestClientId = 256;
+
+/** Takes one request from its arrival to its log line. A Fault in place of a route is its answer. */
+export async function serveCall(
+  front: Front,
+  route: Route | Fault,
+  request: IncomingMessage,
+  response: ServerResponse,
+): Promise<void> {
+  const { services, access } = front;
+  const { headers } = request;
+  const call = new Call(services, route instanceof Fault ? "other" : route.path, response);
+  try {
+    noteClientId(call, headers);
+    access.checkOrigin(headers, call.responder.headers);
+    call.legHeaders.authorization = access.authenticate(headers);
+    if (route instanceof Fault) throw route;
+    if (services.admission.isFull) throw queueFull();
+    for (const name of forwardedHeaders) if (name in headers) call.legHeaders[name] = String(headers[name]);
+    if (route.method === "POST") await receiveUpload(call, request, front);
+    if (call.stopped) return;
+    noteClientId(call, headers);
+    await exchange(call, route.plan(call, headers));
+  } catch (error) {
+    if (!(error instanceof Fault))
+      services.logger.error({ request_id: call.id, err: error }, "internal error");
+    call.stop(error instanceof Fault ? error : new Fault("internal_error"));
+  } finally {
+    call.finish();
+  }
+}
+
+function noteClientId({ record, upload }: Call, headers: IncomingHttpHeaders): void {
+  const id = headers["x-request-id"] ?? upload?.body.value("request_id");
+  if (typeof id === "string") record.client_request_id = shorten(id, longestClientId);
+}

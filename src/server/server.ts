@@ -1,0 +1,76 @@
+import { type ServerResponse, STATUS_CODES } from "node:http";
+import type { Socket } from "node:net";
+import { type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
+import { Fault } from "../faults/fault.ts";
+import type { Route } from "./routes.ts";
+import { type Front, serveCall } from "./serve-call.ts";
+import { addStatusRoutes, type Status } from "./status-routes.ts";
+
+export interface ServerOptions {
+  readonly routes: readonly Route[];
+  readonly status: Status;
+  readonly tls: { readonly cert: Buffer; readonly key: Buffer } | undefined;
+  readonly headerTimeoutMs: number;
+  readonly uploadTimeoutMs: number;
+  readonly keepAliveTimeoutMs: number;
+}
+
+export function createServer(front: Front, options: ServerOptions): FastifyInstance {
+  const { routes, status, tls } = options;
+  const serve = (route: Route | Fault, request: FastifyRequest, reply: FastifyReply) => {
+    // Once stopping, each caller is sent elsewhere for its next request.
+    if (status.isStopping) reply.raw.setHeader("connection", "close");
+    void serveCall(front, route, request.raw, reply.hijack().raw);
+  };
+  const served = routes.map(({ method, path }) => `${method} ${path}`).join(", ");
+  const notFound = new Fault(
+    "not_found",
+    `There is no such route. These are served: ${served}, GET /health, GET /ready and GET /metrics.`,
+  );
+  const notHttp = new Fault("invalid_request", "The request's URL or headers are malformed.");
+
+  const nodeOptions = {
+    headersTimeout: Math.min(options.headerTimeoutMs, options.uploadTimeoutMs),
+    requestTimeout: options.uploadTimeoutMs,
+    connectionsCheckingInterval: 500,
+  };
+  const app = fastify({
+    ...(tls
+      ? { https: { ...tls, ...nodeOptions, handshakeTimeout: options.headerTimeoutMs } }
+      : { http: nodeOptions }),
+    requestTimeout: options.uploadTimeoutMs,
+    keepAliveTimeout: options.keepAliveTimeoutMs,
+    return503OnClosing: false,
+    clientErrorHandler: refuseConnection,
+    frameworkErrors: (_error: Error, request: FastifyRequest, reply: FastifyReply) =>
+      serve(notFound, request, reply),
+  } as object);
+
+  // Bodies are read by the routes, against a budget that all requests share.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("*", (_request, _payload, done) => done(null));
+  for (const route of routes) {
+    const handler = (request: FastifyRequest, reply: FastifyReply) => serve(route, request, reply);
+    app.route({ method: route.method, url: route.path, exposeHeadRoute: false, handler });
+  }
+  addStatusRoutes(app, front, status);
+  app.setNotFoundHandler((request, reply) => serve(notFound, request, reply));
+  app.setErrorHandler((_error, request, reply) => serve(request.is404 ? notFound : notHttp, request, reply));
+  return app;
+}
+
+/** Answers what Node's parser rejects, for which there is no response object. */
+function refuseConnection(
+  { code }: { code?: string },
+  socket: Socket & { _httpMessage?: ServerResponse },
+): void {
+  let fault = new Fault("invalid_request", "The request is not valid HTTP/1.1.");
+  if (code === "ERR_HTTP_REQUEST_TIMEOUT") fault = new Fault("upload_timeout");
+  if (code === "HPE_HEADER_OVERFLOW") fault = new Fault("headers_too_large");
+  if (socket.writable && !socket._httpMessage?.headersSent) {
+    const body = JSON.stringify(fault);
+    const head = `HTTP/1.1 ${fault.status} ${STATUS_CODES[fault.status]}\r\nconnection: close\r\n`;
+    socket.write(`${head}content-type: application/json\r\ncontent-length: ${body.length}\r\n\r\n${body}`);
+  }
+  socket.destroy();
+}

@@ -1,0 +1,58 @@
+// The routes that the proxy answers by itself. They are polled, so they are neither logged nor counted.
+
+import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import { Responder } from "../exchange/responder.ts";
+import { Fault } from "../faults/fault.ts";
+import type { Front } from "./serve-call.ts";
+
+export interface Status {
+  isStopping: boolean;
+  /** A guard stands in for its engine, so its `/health` is the engine's. */
+  readonly isGuard: boolean;
+}
+
+export function addStatusRoutes(app: FastifyInstance, { services, access }: Front, status: Status): void {
+  const { fleet, metrics, replyBudget } = services;
+
+  const answering =
+    (answer: (responder: Responder, request: FastifyRequest) => void | Promise<void>) =>
+    async (request: FastifyRequest, reply: FastifyReply) => {
+      const responder = new Responder(reply.hijack().raw, {}, replyBudget);
+      try {
+        access.checkOrigin(request.headers, responder.headers);
+        await answer(responder, request);
+      } catch (error) {
+        responder.sendFault(error instanceof Fault ? error : new Fault("internal_error"));
+      }
+    };
+  const sendOk = (responder: Responder) =>
+    responder.send(200, "application/json", [Buffer.from('{"status":"ok"}')]);
+  const sendReadiness = (responder: Responder) => {
+    const reasons = status.isStopping
+      ? ["The proxy is stopping."]
+      : fleet.missingRoles().map((role) => fleet.explainMissing(role));
+    if (reasons.length > 0) throw new Fault("no_engine_available", reasons.join(" "));
+    sendOk(responder);
+  };
+
+  app.get("/health", answering(status.isGuard ? sendReadiness : sendOk));
+  app.get("/ready", answering(sendReadiness));
+  app.get(
+    "/metrics",
+    answering(async (responder, { headers }) => {
+      access.authenticate(headers);
+      responder.send(200, metrics.registry.contentType, [Buffer.from(await metrics.registry.metrics())]);
+    }),
+  );
+  app.options(
+    "/*",
+    answering((responder, { headers }) => {
+      if (headers.origin === undefined)
+        throw new Fault("not_found", "OPTIONS is served for CORS preflights only.");
+      responder.headers["access-control-allow-methods"] = "GET, POST";
+      responder.headers["access-control-allow-headers"] = headers["access-control-request-headers"] ?? "";
+      responder.headers["access-control-max-age"] = "600";
+      responder.send(204, undefined, []);
+    }),
+  );
+}

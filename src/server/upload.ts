@@ -1,0 +1,68 @@
+import type { IncomingMessage } from "node:http";
+import { BodyIndex } from "../api/body-index.ts";
+import { type ByteBudget, HeldBytes } from "../api/byte-budget.ts";
+import type { Call } from "../exchange/call.ts";
+import { Fault } from "../faults/fault.ts";
+
+export interface UploadLimits {
+  readonly maxBodyBytes: number;
+  readonly bodyBudget: ByteBudget;
+}
+
+function tooLarge({ maxBodyBytes }: UploadLimits): Fault {
+  const message = `The body is over ${maxBodyBytes} bytes. Send a smaller one, or raise --max-body-size.`;
+  return new Fault("body_too_large", message);
+}
+
+/** Reads and indexes the body into `call.upload`, which stays unset if the call ends first. */
+export async function receiveUpload(
+  call: Call,
+  request: IncomingMessage,
+  limits: UploadLimits,
+): Promise<void> {
+  const { "content-length": length, "content-encoding": encoding = "identity" } = request.headers;
+  const declared = length === undefined ? undefined : Number(length);
+  if ((declared ?? 0) > limits.maxBodyBytes) throw tooLarge(limits);
+  if (encoding !== "identity") {
+    throw new Fault(
+      "invalid_request",
+      "The body has a Content-Encoding, which engines do not read. Send it plain.",
+    );
+  }
+  const held = new HeldBytes(limits.bodyBudget, limits.maxBodyBytes, declared);
+  try {
+    if (await gather(call, request, held, limits)) call.upload = { body: new BodyIndex(held.bytes), held };
+  } finally {
+    if (!call.upload) held.release();
+  }
+}
+
+function gather(
+  call: Call,
+  request: IncomingMessage,
+  held: HeldBytes,
+  limits: UploadLimits,
+): Promise<boolean> {
+  return new Promise((resolve, reject) => {
+    // The rest of a refused body is read and dropped: closing now would reset the connection before
+    // the caller had read the refusal.
+    const settle = (outcome: boolean | Fault) => {
+      request.off("data", onData).off("end", onEnd);
+      call.waitingOn = undefined;
+      if (outcome instanceof Fault) reject(outcome);
+      else resolve(outcome);
+    };
+    const onEnd = () => settle(true);
+    const onData = (chunk: Buffer) => {
+      const state = held.append(chunk);
+      if (state === "too large") settle(tooLarge(limits));
+      if (state === "no room") {
+        settle(
+          new Fault("overloaded", "The memory for request bodies is full (--max-held-bytes). Retry shortly."),
+        );
+      }
+    };
+    call.waitingOn = { stage: "still uploading", interrupt: () => settle(false) };
+    request.on("data", onData).on("end", onEnd);
+  });
+}

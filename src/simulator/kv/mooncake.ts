@@ -1,0 +1,70 @@
+import type { Json } from "../model.ts";
+import { crashIf, hang, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
+
+export function mooncakeSide({ role, host, ports, ranks, engineId, pinned }: Site): KvSide {
+  const idOf = (rank: number) => (ranks > 1 ? `${engineId}_dp${rank}` : engineId);
+  const waitingPulls = new Map<string, () => void>();
+  // Like the real one, this cache is never refreshed.
+  const workers = new Map<string, URL>();
+
+  async function pull(params: Json): Promise<string | undefined> {
+    const { remote_engine_id: peerId, remote_bootstrap_addr: bootstrap, transfer_id: transferId } = params;
+    crashIf(typeof peerId === "object" && peerId !== null, "unhashable remote_engine_id");
+    if (!workers.has(peerId) && /^http:\/\/[^/]+$/.test(bootstrap)) {
+      const { hostname, port } = new URL(bootstrap);
+      const listed = await tell(hostname.replace(/[[\]]/g, ""), port, {});
+      for (const entry of Object.values<Json>(listed ?? {}))
+        workers.set(entry.engine_id, new URL(entry.worker_addr[0][0]));
+    }
+    const worker = workers.get(peerId);
+    if (!worker || typeof transferId !== "string") return undefined;
+    return (
+      await tell(worker.hostname.replace(/[[\]]/g, ""), worker.port, { key: `${peerId} ${transferId}` })
+    )?.kv;
+  }
+
+  const prefillListeners: KvSide["listeners"] = {
+    bootstrap() {
+      const worker_addr = { 0: { 0: `tcp://${host.includes(":") ? `[${host}]` : host}:${ports.worker}` } };
+      return { ...Array.from({ length: ranks }, (_, rank) => ({ engine_id: idOf(rank), worker_addr })) };
+    },
+    async worker({ key }) {
+      if (!pinned.has(key)) await new Promise<void>((resolve) => waitingPulls.set(key, resolve));
+      const kv = pinned.get(key);
+      pinned.delete(key);
+      return { kv };
+    },
+  };
+
+  return {
+    listeners: role === "prefill" ? prefillListeners : {},
+    rejectsClosedRequests: true,
+
+    async obtain(job) {
+      const params = paramsOf(job);
+      crashIf(truthy(params.do_remote_prefill) && role === "prefill", "do_remote_prefill on a kv_producer");
+      crashIf(truthy(params.do_remote_decode) && role === "decode", "do_remote_decode on a kv_consumer");
+      if (!truthy(params.do_remote_prefill)) return job.prompt.kv;
+      const kv = await pull(params);
+      return kv !== undefined && job.choices === 1 ? kv : hang();
+    },
+
+    finish({ params, endsByLength, rank, prompt }) {
+      if (!truthy(params?.do_remote_decode) || !params.transfer_id || !endsByLength) return null;
+      const key = `${idOf(rank)} ${params.transfer_id}`;
+      pinned.set(key, prompt.kv);
+      waitingPulls.get(key)?.();
+      return null;
+    },
+
+    async reject(job) {
+      const params = paramsOf(job);
+      if (!truthy(params.do_remote_prefill) || !("transfer_id" in params)) return;
+      crashIf(
+        !("remote_engine_id" in params && "remote_bootstrap_addr" in params),
+        "KeyError in a refused request",
+      );
+      crashIf(await pull(params), "the prefill confirmed a request that this engine no longer has");
+    },
+  };
+}

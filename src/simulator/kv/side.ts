@@ -1,0 +1,66 @@
+// What a simulated connector does inside one engine. KV travels over real sockets to the addresses in the
+// parameters, so a wrong host or port has its real effect.
+
+import { request } from "undici";
+import type { Job } from "../job.ts";
+import type { Json } from "../model.ts";
+
+/** An uncaught exception in the engine core. */
+export class Crash extends Error {}
+
+export interface Site {
+  readonly role: "prefill" | "decode";
+  readonly host: string;
+  readonly ports: Readonly<Record<string, number>>;
+  readonly ranks: number;
+  /** New at each start. */
+  readonly engineId: string;
+  /** KV that waits for a decode engine, by a key of the connector's choosing. */
+  readonly pinned: Map<string, string>;
+}
+
+export interface KvSide {
+  /** Handlers of the messages that arrive on each named port. */
+  readonly listeners: Readonly<Record<string, (message: Json) => Json>>;
+  /** Called when the scheduler takes the request. Resolves to its KV, or to undefined if loading it failed. */
+  obtain(job: Job): Promise<string | undefined>;
+  /** The parameters of the reply. */
+  finish(job: Job): Json;
+  /** The handler refused the request, or it was aborted before it was scheduled. */
+  reject(job: Job): Promise<void>;
+  /** Whether closing a request that is not streamed always counts as a refusal. */
+  readonly rejectsClosedRequests?: boolean;
+}
+
+export const emptyKv = "0".repeat(40);
+
+export const hang = <Result>(): Promise<Result> => new Promise(() => {});
+
+/** Undefined when nothing suitable listens there. */
+export async function tell(host: Json, port: Json, message: Json): Promise<Json> {
+  try {
+    const url = `http://${String(host).includes(":") ? `[${host}]` : host}:${port}/query`;
+    const { body } = await request(url, { method: "POST", body: JSON.stringify(message), headersTimeout: 0 });
+    return await body.json();
+  } catch {
+    return undefined;
+  }
+}
+
+/** Python's truthiness. */
+export function truthy(value: Json): boolean {
+  return Boolean(value) && (typeof value !== "object" || Object.keys(value).length > 0);
+}
+
+export function crashIf(condition: unknown, reason: string): void {
+  if (condition) throw new Crash(reason);
+}
+
+/** The connector's first `.get` fails on anything but a dict. */
+export function paramsOf({ params }: Job): Json {
+  crashIf(
+    params !== undefined && (typeof params !== "object" || Array.isArray(params)),
+    "params have no attribute 'get'",
+  );
+  return params ?? {};
+}

@@ -1,0 +1,52 @@
+// A model whose answer is a function of its KV, and whose KV is a digest of the prompt.
+
+import { createHash, type Hash } from "node:crypto";
+
+// biome-ignore lint/suspicious/noExplicitAny: like the Python it imitates, the simulator takes JSON untyped
+export type Json = any;
+
+export const modelName = "demo";
+export const naturalLength = 12;
+/** The id of every answer's first token. */
+export const firstTokenId = 7;
+/** A prompt with this in it makes the model stop at once. */
+export const stopAtOnce = "<eos>";
+
+const words = (
+  "the a every one quiet quick bright small prefill decode cache block token engine proxy stream " +
+  "sends finds keeps moves reads holds meets frees across beside through and then café 東京 again"
+).split(" ");
+
+export interface Prompt {
+  readonly kv: string;
+  readonly tokens: number;
+  readonly stopsAtOnce: boolean;
+}
+
+export function readPrompt({ messages, prompt, tools }: Json): Prompt {
+  const hash = createHash("sha1");
+  const seen = { length: 0, stopsAtOnce: false };
+  absorb([messages ?? prompt, tools], hash, seen);
+  return { kv: hash.digest("hex"), tokens: Math.ceil(seen.length / 4), stopsAtOnce: seen.stopsAtOnce };
+}
+
+function absorb(value: Json, hash: Hash, seen: { length: number; stopsAtOnce: boolean }): void {
+  if (value === null || value === undefined) return;
+  if (typeof value !== "object" || typeof value[0] === "number") {
+    const text = String(value);
+    hash.update(text);
+    seen.length += text.length;
+    seen.stopsAtOnce ||= text.includes(stopAtOnce);
+  } else for (const key of Object.keys(value).sort()) absorb(value[key], hash, seen);
+}
+
+export function tokenAt(kv: string, position: number): string {
+  const at = (2 * position) % (kv.length - 1);
+  return ` ${words[(Number.parseInt(kv.slice(at, at + 2), 16) + position) % words.length]}`;
+}
+
+/** The right answer to a request. */
+export function answerTo(body: Json, length = naturalLength): string {
+  const { kv } = readPrompt(body);
+  return Array.from({ length }, (_, position) => tokenAt(kv, position)).join("");
+}

@@ -1,0 +1,105 @@
+import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import { catalogue } from "../faults/catalogue.ts";
+import type { RequestRecord } from "./record.ts";
+
+interface EngineState {
+  readonly name: string;
+  readonly role: string;
+  readonly usable: boolean;
+  readonly load: number;
+  readonly detachedLegs: number;
+}
+
+/** What the gauges read when they are scraped. */
+export interface LiveState {
+  readonly engines: readonly EngineState[];
+  readonly admission: { readonly inFlight: number; readonly queued: number };
+  readonly budgets: readonly { readonly held: number }[];
+}
+
+const seconds = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800];
+
+/** Every label value comes from the configuration or a fixed list, never from a caller. */
+export class Metrics {
+  readonly registry = new Registry();
+  readonly #requests = this.#counter("requests_total", "Requests ended", ["route", "status", "outcome"]);
+  readonly #faults = this.#counter("faults_total", "Requests that ended in a fault of the catalogue", [
+    "code",
+  ]);
+  readonly #fallbacks = this.#counter("fallbacks_total", "Requests sent to a decode engine alone", [
+    "reason",
+  ]);
+  readonly #retries = this.#counter("retries_total", "Attempts after a request's first", []);
+  readonly legFailures = this.#counter("leg_failures_total", "Legs that failed", ["engine", "role", "kind"]);
+  readonly releases = this.#counter("release_legs_total", "Legs sent only to free a prefill's KV", []);
+  readonly #queue = this.#histogram("queue_seconds", "Time waiting for admission");
+  readonly #prefill = this.#histogram("prefill_seconds", "Time from sending a prefill leg to its reply");
+  readonly #firstToken = this.#histogram(
+    "first_token_seconds",
+    "Time from arrival to a stream's first token",
+  );
+  readonly #total = this.#histogram("request_seconds", "Time from arrival to the end of an admitted request");
+
+  constructor({ engines, admission, budgets }: LiveState) {
+    this.#gauge("requests_in_flight", "Requests admitted and not ended", () => admission.inFlight);
+    this.#gauge("requests_queued", "Requests waiting for admission", () => admission.queued);
+    this.#gauge("held_bytes", "Bytes of bodies and replies held", () =>
+      budgets.reduce((sum, { held }) => sum + held, 0),
+    );
+    this.#engineGauge("engine_up", "1 while the engine can take work", engines, ({ usable }) =>
+      Number(usable),
+    );
+    this.#engineGauge("engine_load", "Legs open on or promised to the engine", engines, ({ load }) => load);
+    this.#engineGauge(
+      "engine_detached_legs",
+      "Legs with no caller waiting",
+      engines,
+      (engine) => engine.detachedLegs,
+    );
+    collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
+  }
+
+  observe({ route, status = 0, outcome, fallback, attempts, ...times }: RequestRecord): void {
+    this.#requests.inc({ route, status, outcome });
+    if (outcome in catalogue) this.#faults.inc({ code: outcome });
+    if (fallback) this.#fallbacks.inc({ reason: fallback });
+    if (attempts.length > 1) this.#retries.inc(attempts.length - 1);
+    for (const { prefill_ms } of attempts)
+      if (prefill_ms !== undefined) this.#prefill.observe(prefill_ms / 1000);
+    if (times.first_token_ms !== undefined) this.#firstToken.observe(times.first_token_ms / 1000);
+    if (times.queue_ms === undefined) return;
+    this.#queue.observe(times.queue_ms / 1000);
+    this.#total.observe((times.total_ms ?? 0) / 1000);
+  }
+
+  #options(name: string, help: string) {
+    return { name: `pd_proxy_${name}`, help, registers: [this.registry] };
+  }
+
+  #counter<Label extends string>(name: string, help: string, labelNames: Label[]): Counter<Label> {
+    return new Counter({ ...this.#options(name, help), labelNames });
+  }
+
+  #histogram(name: string, help: string): Histogram {
+    return new Histogram({ ...this.#options(name, help), buckets: seconds });
+  }
+
+  #gauge(name: string, help: string, read: () => number): void {
+    const gauge: Gauge = new Gauge({ ...this.#options(name, help), collect: () => gauge.set(read()) });
+  }
+
+  #engineGauge(
+    name: string,
+    help: string,
+    engines: readonly EngineState[],
+    read: (engine: EngineState) => number,
+  ) {
+    const gauge: Gauge = new Gauge({
+      ...this.#options(name, help),
+      labelNames: ["engine", "role"],
+      collect() {
+        for (const engine of engines) gauge.set({ engine: engine.name, role: engine.role }, read(engine));
+      },
+    });
+  }
+}

@@ -1,0 +1,35 @@
+// What is known about one request, under the names that its log line uses. Nothing here may hold a
+// prompt, a key, or an engine's error text, which can quote the prompt.
+
+export interface AttemptRecord {
+  engine_request_id: string;
+  prefill?: string;
+  prefill_rank?: number;
+  prefill_url?: string;
+  decode?: string;
+  decode_rank?: number;
+  decode_url?: string;
+  transfer_id?: string;
+  advertised?: { prefill: object; decode: object; prefill_workers?: readonly string[] };
+  prefill_ms?: number;
+  /** From sending the decode leg to its first token, or to its whole reply. */
+  decode_ms?: number;
+  failure?: string;
+  release_leg?: boolean;
+}
+
+export interface RequestRecord {
+  readonly request_id: string;
+  readonly route: string;
+  client_request_id?: string;
+  stream?: boolean;
+  status?: number;
+  /** `ok`, `client_closed`, `engine_refused`, `engine_busy` or a fault's code. */
+  outcome: string;
+  param?: string;
+  fallback?: string;
+  queue_ms?: number;
+  first_token_ms?: number;
+  total_ms?: number;
+  readonly attempts: AttemptRecord[];
+}
