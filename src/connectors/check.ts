@@ -34,7 +34,9 @@ export function checkParams(
   let complete = params ?? {};
   if (embedded && isParams(complete)) {
     problems.push(...conflicts(complete, embedded));
-    const given = Object.entries(complete).filter(([key, value]) => value !== null || !(key in embedded));
+    const given = Object.entries(complete).filter(
+      ([key, value]) => (value ?? null) !== null || !(key in embedded),
+    );
     complete = { ...embedded, ...Object.fromEntries(given) };
   }
   const table = connector.tables[leg ?? "peer"];

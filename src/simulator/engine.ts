@@ -13,6 +13,7 @@ import { handlerRefusal, type Job, readJob, schemaRefusal } from "./job.ts";
 import { mooncakeSide } from "./kv/mooncake.ts";
 import { moriioSide } from "./kv/moriio.ts";
 import { nixlSide } from "./kv/nixl.ts";
+import { PinnedKv } from "./kv/pinned.ts";
 import { Crash, type KvSide, type Site } from "./kv/side.ts";
 import { type Json, modelName } from "./model.ts";
 import { errorBody } from "./wire.ts";
@@ -27,6 +28,8 @@ export interface SimulatedEngineOptions {
   readonly ranks?: number;
   readonly contextLength?: number;
   readonly apiKey?: string;
+  /** How long unfetched KV is kept. */
+  readonly holdMs?: number;
   readonly pace?: Partial<Pace>;
 }
 
@@ -53,7 +56,7 @@ export class SimulatedEngine {
   readonly host: string;
   readonly ports: Record<string, number>;
   readonly pace: Pace;
-  readonly pinned = new Map<string, string>();
+  readonly pinned: PinnedKv;
   /** Why it crashed, each time that it did. */
   readonly crashes: string[] = [];
   engineId = "";
@@ -69,6 +72,7 @@ export class SimulatedEngine {
     this.options = options;
     this.host = options.host ?? "127.0.0.1";
     this.ports = { ...options.ports };
+    this.pinned = new PinnedKv(options.holdMs ?? 480_000);
     this.pace = { queueMs: 0, prefillMs: 0, tokenMs: 0, cachedTokens: 0, ...options.pace };
   }
 

@@ -79,7 +79,7 @@ export function checkWritten(connector: string, table: KeyTable, known: readonly
   const misnamed = new Map<string, string>();
   const strays: Problem[] = [];
   for (const [written, value] of Object.entries(params)) {
-    if (known.includes(written)) continue;
+    if (known.includes(written) || value === undefined) continue;
     const owner = connectorOwning(written);
     const intended = owner ? undefined : intendedKey(written, known);
     if (intended) {

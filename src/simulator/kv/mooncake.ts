@@ -29,7 +29,7 @@ export function mooncakeSide({ role, host, ports, ranks, engineId, pinned }: Sit
       return { ...Array.from({ length: ranks }, (_, rank) => ({ engine_id: idOf(rank), worker_addr })) };
     },
     async worker({ key }) {
-      if (!pinned.has(key)) await new Promise<void>((resolve) => waitingPulls.set(key, resolve));
+      if (!pinned.get(key)) await new Promise<void>((resolve) => waitingPulls.set(key, resolve));
       const kv = pinned.get(key);
       pinned.delete(key);
       return { kv };

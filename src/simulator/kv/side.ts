@@ -4,6 +4,7 @@
 import { request } from "undici";
 import type { Job } from "../job.ts";
 import type { Json } from "../model.ts";
+import type { PinnedKv } from "./pinned.ts";
 
 /** An uncaught exception in the engine core. */
 export class Crash extends Error {}
@@ -15,8 +16,7 @@ export interface Site {
   readonly ranks: number;
   /** New at each start. */
   readonly engineId: string;
-  /** KV that waits for a decode engine, by a key of the connector's choosing. */
-  readonly pinned: Map<string, string>;
+  readonly pinned: PinnedKv;
 }
 
 export interface KvSide {

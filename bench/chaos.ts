@@ -1,0 +1,35 @@
+// npm run chaos -- [--requests N] [--seed N] [--max-seconds N] [--proxy NAME]...
+
+import { parseArgs } from "node:util";
+import { variants } from "../test/support/variants.ts";
+import { runChaos } from "./chaos/run.ts";
+import { machine, printTable } from "./support/report.ts";
+
+const { values } = parseArgs({
+  options: {
+    requests: { type: "string", default: "25000" },
+    seed: { type: "string", default: "1" },
+    "max-seconds": { type: "string", default: "180" },
+    proxy: { type: "string", multiple: true, default: ["pd-proxy", "vllm-router"] },
+  },
+});
+
+const rows = [];
+for (const { label, connector, mode } of variants) {
+  for (const proxy of values.proxy) {
+    // vllm-router learns MoRIIO's addresses only through ZMQ registration, which the simulator lacks.
+    if (proxy === "vllm-router" && connector === "moriio") continue;
+    const sizes = {
+      requests: Number(values.requests),
+      seed: Number(values.seed),
+      maxSeconds: Number(values["max-seconds"]),
+    };
+    const result = await runChaos({ proxy, connector, mode, gapMs: 2000, ...sizes });
+    console.error(label, proxy, JSON.stringify(result));
+    rows.push({ connector: label, proxy, ...result });
+    const { wrong, hung, crashes, leaked, counted } = result;
+    if (proxy === "pd-proxy" && wrong + hung + crashes + leaked + counted > 0) process.exitCode = 1;
+  }
+}
+printTable(`Chaos with seed ${values.seed} on ${machine()}`, rows);
+process.exit();

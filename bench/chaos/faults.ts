@@ -1,0 +1,71 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { SimulatedEngine } from "../../src/simulator/engine.ts";
+import { readPrompt } from "../../src/simulator/model.ts";
+import { replyWith, reset, silence, withParams } from "../../test/support/mischief.ts";
+import type { seededRandom } from "../support/random.ts";
+
+type Random = ReturnType<typeof seededRandom>;
+
+const serverError = replyWith(500, {
+  error: { message: "Injected", type: "InternalServerError", code: 500 },
+});
+const corruptions = [{ remote_block_ids: "none" }, { remote_host: "" }, { do_remote_prefill: false }];
+const shareOfLegsSpoiled = 0.02;
+
+/** Makes engines misbehave, and remembers whose KV that put out of any proxy's reach. */
+export class Faults {
+  /** The KV of requests with a spoiled leg. */
+  readonly spoiled = new Set<string>();
+  /** When engines were down or frozen. */
+  readonly outages: { from: number; to: number }[] = [];
+  readonly #engines: SimulatedEngine[];
+  readonly #random: Random;
+  #isOn = true;
+
+  constructor(engines: SimulatedEngine[], random: Random) {
+    this.#engines = engines;
+    this.#random = random;
+  }
+
+  /** Runs until `stop`, then leaves every engine working. */
+  async inflict(schedule: Random, gapMs: number): Promise<void> {
+    for (const engine of this.#engines) engine.onRequest = ({ body }) => body && this.#spoil(engine, body);
+    while (this.#isOn) {
+      await sleep(gapMs / 2 + schedule.below(gapMs));
+      const engine = schedule.pick(this.#engines);
+      const outage = { from: performance.now(), to: Number.POSITIVE_INFINITY };
+      this.outages.push(outage);
+      if (schedule.fraction() < 0.75) engine.kill();
+      else engine.isFrozen = true;
+      await sleep(20 + schedule.below(300));
+      engine.isFrozen = false;
+      // This also restarts any that a proxy has crashed.
+      for (const each of this.#engines) if (!each.engineId) await each.start();
+      outage.to = performance.now();
+    }
+  }
+
+  stop(): void {
+    this.#isOn = false;
+  }
+
+  #spoil({ options }: SimulatedEngine, body: unknown) {
+    const { fraction, below, pick } = this.#random;
+    if (!this.#isOn || fraction() > shareOfLegsSpoiled) return undefined;
+    this.spoiled.add(readPrompt(body).kv);
+    const stalls = fraction() < 0.1;
+    if (options.role === "prefill") {
+      return stalls
+        ? silence
+        : pick([
+            reset,
+            serverError,
+            replyWith(200, "<html>"),
+            replyWith(503, {}),
+            withParams(pick(corruptions)),
+          ]);
+    }
+    if (!stalls && fraction() < 0.3) return pick([reset, serverError]);
+    return { breakAt: { token: below(6), how: stalls ? "stall" : pick(["reset", "end", "error"]) } };
+  }
+}

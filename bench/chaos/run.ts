@@ -1,0 +1,120 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { SimulatedEngine } from "../../src/simulator/engine.ts";
+import { answerTo, readPrompt } from "../../src/simulator/model.ts";
+import { ask, chat } from "../../test/support/client.ts";
+import { metricIn, until } from "../../test/support/command.ts";
+import { contenders, startContender } from "../support/proxies.ts";
+import { seededRandom } from "../support/random.ts";
+import { Faults } from "./faults.ts";
+
+const callers = 32;
+const shareThatLeave = 0.1;
+const holdMs = 5000;
+const hangMs = 12_000;
+
+// Short deadlines, and the nearest that each proxy has to the other's.
+const flags = {
+  "pd-proxy": `--first-token-timeout 1 --idle-timeout 1 --request-timeout 4 --kv-hold-timeout ${holdMs / 1000}`,
+  "vllm-router": "--request-timeout-secs 4 --health-check-interval-secs 1",
+};
+
+export interface ChaosOptions {
+  readonly proxy: keyof typeof flags;
+  readonly connector: "mooncake" | "nixl" | "moriio";
+  readonly mode?: "write" | "read";
+  readonly requests: number;
+  readonly seed: number;
+  readonly maxSeconds: number;
+  /** The mean time between one engine's outage and the next. */
+  readonly gapMs: number;
+}
+
+async function outcomeOf(url: string, request: object, leaveAfterMs: number | undefined) {
+  const signal = AbortSignal.timeout(leaveAfterMs ?? hangMs);
+  try {
+    const { status, error, isComplete, text } = await ask(url, request, { signal });
+    if (status !== 200 || error) return "error";
+    // Clients take a stream that merely ends for a whole answer.
+    return isComplete && text === answerTo(request) ? "right" : "wrong";
+  } catch {
+    if (!signal.aborted) return "error";
+    return leaveAfterMs === undefined ? "hung" : "left";
+  }
+}
+
+export async function runChaos({
+  proxy: name,
+  connector,
+  mode,
+  requests,
+  seed,
+  maxSeconds,
+  gapMs,
+}: ChaosOptions) {
+  // Their own loopback address keeps other sockets from taking their ports while they are down.
+  const options = {
+    connector,
+    mode,
+    holdMs,
+    host: "127.0.0.3",
+    pace: { queueMs: 2, prefillMs: 3, tokenMs: 1 },
+  };
+  const roles = ["prefill", "prefill", "decode", "decode"] as const;
+  const engines = await Promise.all(roles.map((role) => new SimulatedEngine({ ...options, role }).start()));
+  const words = engines.map((engine) => engine.words);
+  const deployment = { connector, mode, prefill: words.slice(0, 2), decode: words.slice(2) };
+  const proxy = await startContender(contenders[name], deployment, { flags: flags[name].split(" ") });
+  const faults = new Faults(engines, seededRandom(seed));
+  const inflicting = faults.inflict(seededRandom(seed + 1), gapMs);
+
+  const counts = { right: 0, error: 0, left: 0, wrong: 0, hung: 0 };
+  const lives = new Map<string, { from: number; to: number }>();
+  const random = seededRandom(seed + 2);
+  const endAt = performance.now() + 1000 * maxSeconds;
+  let sent = 0;
+  async function caller() {
+    while (sent < requests && performance.now() < endAt) {
+      const request = chat(`Request ${sent++}`, { stream: random.fraction() < 0.7 });
+      const leaveAfterMs = random.fraction() < shareThatLeave ? random.below(50) : undefined;
+      const from = performance.now();
+      const outcome = await outcomeOf(proxy.url, request, leaveAfterMs);
+      counts[outcome]++;
+      lives.set(readPrompt(request).kv, { from, to: performance.now() });
+      // Without a pause, quick refusals would use up the run during one outage.
+      if (outcome === "error") await sleep(50);
+    }
+  }
+  await Promise.all(Array.from({ length: callers }, caller));
+  faults.stop();
+  await inflicting;
+
+  const stillCounted = async () => {
+    const text = await (await fetch(`${proxy.url}/metrics`)).text();
+    const gauges = [
+      "engine_load",
+      "engine_detached_legs",
+      "requests_in_flight",
+      "requests_queued",
+      "held_bytes",
+    ];
+    return gauges.reduce((sum, gauge) => sum + Math.abs(metricIn(text, `pd_proxy_${gauge}`)), 0);
+  };
+  const isAtRest = async () =>
+    engines.every(({ pinned }) => pinned.size === 0) && (await stillCounted()) === 0;
+  await until(isAtRest, "rest", 3 * holdMs).catch(() => {});
+  const counted = name === "pd-proxy" ? await stillCounted() : undefined;
+  const crashes = engines.flatMap((engine) => engine.crashes).length;
+  await proxy.stop();
+  for (const engine of engines) engine.kill();
+
+  // KV is out of a proxy's reach when a leg was spoiled, or may have been sent to an engine that then failed.
+  const wasReleasable = (kv: string) => {
+    const { from, to } = lives.get(kv);
+    return (
+      !faults.spoiled.has(kv) && !faults.outages.some((outage) => outage.from < to + 300 && outage.to > from)
+    );
+  };
+  const expired = engines.flatMap(({ pinned }) => pinned.expired);
+  const kv = { expired: expired.length, leaked: expired.filter(wasReleasable).length };
+  return { requests: sent, outages: faults.outages.length, ...counts, crashes, ...kv, counted };
+}

@@ -1,0 +1,96 @@
+// Starts the proxy under test: ours or a peer.
+
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { ask } from "../../test/support/client.ts";
+import { freePort, main, root, until } from "../../test/support/command.ts";
+import { cpuMs, memoryMiB, treeOf } from "./process-tree.ts";
+
+export interface Deployment {
+  readonly connector: string;
+  readonly mode?: string;
+  /** Each engine's URL, followed by the other words that pd-proxy takes for it. */
+  readonly prefill: string[][];
+  readonly decode: string[][];
+}
+
+export type Contender = (deployment: Deployment, port: number) => string[] | Promise<string[]>;
+
+const engineFlags = (deployment: Deployment) =>
+  ["prefill", "decode"].flatMap((role) => deployment[role].flatMap((words) => [`--${role}`, ...words]));
+
+function installed(name: string, version: string): string {
+  const venv = `${root}.venvs/${name}`;
+  if (!existsSync(`${venv}/bin/${name}`)) {
+    execFileSync("python3", ["-m", "venv", venv]);
+    execFileSync(`${venv}/bin/pip`, ["install", "--quiet", `${name}==${version}`], { stdio: "inherit" });
+  }
+  return `${venv}/bin/${name}`;
+}
+
+export const contenders: Record<string, Contender> = {
+  "pd-proxy": ({ connector, mode = "write", ...engines }, port) => [
+    process.execPath,
+    ...`${main} --port ${port} --connector ${connector} --transfer-mode ${mode}`.split(" "),
+    ...engineFlags(engines),
+  ],
+  "vllm-router": async (deployment, port) => [
+    installed("vllm-router", "0.1.17"),
+    ...`--host 127.0.0.1 --port ${port} --vllm-pd-disaggregation --kv-connector ${deployment.connector}
+      --prometheus-host 127.0.0.1 --prometheus-port ${await freePort()} --worker-startup-check-interval 1
+      --log-level error`.split(/\s+/),
+    ...engineFlags(deployment),
+  ],
+};
+
+export interface StartOptions {
+  readonly flags?: string[];
+  readonly core?: number;
+  /** The proxy is killed past this, because some peers queue without bound. */
+  readonly capMiB?: number;
+}
+
+export async function startContender(
+  contender: Contender,
+  deployment: Deployment,
+  options: StartOptions = {},
+) {
+  const { flags = [], core, capMiB = 4096 } = options;
+  const port = await freePort();
+  const url = `http://127.0.0.1:${port}`;
+  const pin = core === undefined ? [] : ["taskset", "-c", String(core)];
+  const [program, ...args] = [...pin, ...(await contender(deployment, port)), ...flags];
+  const child = spawn(program, args, { stdio: ["ignore", "ignore", "inherit"], detached: true });
+  const exited = once(child, "exit");
+  const isRunning = () => child.exitCode === null && child.signalCode === null;
+  const kill = () => isRunning() && process.kill(-child.pid, "SIGKILL");
+  process.once("exit", kill);
+  await until(
+    async () =>
+      (await ask(url, { model: "demo", prompt: "ready?" }, { path: "/v1/completions" }).catch(() => {}))
+        ?.status === 200,
+    "the proxy to serve",
+    60_000,
+  );
+
+  const pids = treeOf(child.pid);
+  let peakMiB = 0;
+  const watch = setInterval(() => {
+    peakMiB = Math.max(peakMiB, memoryMiB(pids, "VmHWM"));
+    if (peakMiB > capMiB) kill();
+  }, 100);
+  return {
+    url,
+    isRunning,
+    cpuMs: () => cpuMs(pids),
+    residentMiB: () => memoryMiB(pids, "VmRSS"),
+    peakMiB: () => peakMiB,
+    async stop() {
+      clearInterval(watch);
+      process.off("exit", kill);
+      kill();
+      await exited;
+    },
+  };
+}

@@ -1,0 +1,93 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { BodyIndex } from "../../src/api/body-index.ts";
+
+const seeded = { seed: 20270104, numRuns: 1500 };
+const space = fc.constantFrom("", "", " ", "\n", "\r\n\t");
+const key = fc.oneof(
+  fc.constantFrom("a", "stream", "kv_transfer_params", "__proto__", ""),
+  fc.string({ unit: "binary" }),
+);
+const escapeAll = (text) =>
+  `"${text.replace(/[\s\S]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)}"`;
+const value = fc
+  .tuple(fc.jsonValue({ stringUnit: "binary" }), fc.nat(2))
+  .map(([json, indent]) => JSON.stringify(json, null, indent));
+const member = fc
+  .tuple(space, key, fc.boolean(), space, space, value, space)
+  .map(
+    ([a, name, escaped, b, c, json, d]) =>
+      `${a}${escaped ? escapeAll(name) : JSON.stringify(name)}${b}:${c}${json}${d}`,
+  );
+const object = fc
+  .tuple(space, fc.array(member, { maxLength: 6 }), space)
+  .map(([a, members, b]) => `${a}{${members.join(",")}${b}}${a}`);
+
+const parsed = (index) => Object.fromEntries(index.members.map(({ key }) => [key, index.value(key)]));
+const edited = (text, edits) => Buffer.concat(new BodyIndex(Buffer.from(text)).edit(edits)).toString();
+
+function outcome(read) {
+  try {
+    return JSON.stringify(read());
+  } catch (error) {
+    if (error instanceof SyntaxError || error.code === "invalid_json") return "refused";
+    throw error;
+  }
+}
+
+test("finds the members that JSON.parse does, with escaped and duplicate keys", () => {
+  const agrees = (text) => {
+    expect(JSON.stringify(parsed(new BodyIndex(Buffer.from(text))))).toBe(JSON.stringify(JSON.parse(text)));
+  };
+  fc.assert(fc.property(object, agrees), seeded);
+});
+
+test("refuses exactly the damaged bodies that JSON.parse refuses", () => {
+  const insert = fc.constantFrom("", ...'"\\{}[],:0-+.eEu\n\x00\x1f tn/');
+  const agrees = (text, position, removed, inserted) => {
+    const at = position % text.length;
+    const bytes = Buffer.from(text.slice(0, at) + inserted + text.slice(at + removed));
+    const expected = bytes.toString().trimStart().startsWith("{")
+      ? outcome(() => JSON.parse(bytes.toString()))
+      : "refused";
+    expect(outcome(() => parsed(new BodyIndex(bytes)))).toBe(expected);
+  };
+  fc.assert(fc.property(object, fc.nat(), fc.nat(2), insert, agrees), { ...seeded, numRuns: 6000 });
+});
+
+test("an edit drops every copy of its keys and changes nothing else", () => {
+  const agrees = (text) => {
+    const { stream: _, ...expected } = { ...JSON.parse(text), kv_transfer_params: { b: 1 } };
+    const result = edited(text, { stream: undefined, kv_transfer_params: { b: 1 } });
+    expect(Object.entries(JSON.parse(result)).sort()).toEqual(Object.entries(expected).sort());
+    expect(
+      new BodyIndex(Buffer.from(result)).members.filter(({ key }) => key === "kv_transfer_params"),
+    ).toHaveLength(1);
+  };
+  fc.assert(fc.property(object, agrees), seeded);
+});
+
+test("every byte value is judged rightly at every position of a word", () => {
+  for (let byte = 0; byte < 128; byte++) {
+    for (const padding of ["", "x", "é", "東", "xxxx"]) {
+      const text = `{"a":"${padding}${String.fromCharCode(byte)}nxxxxx"}`;
+      expect(outcome(() => parsed(new BodyIndex(Buffer.from(text))))).toBe(outcome(() => JSON.parse(text)));
+    }
+  }
+});
+
+test("large members are sent as slices of the original", () => {
+  const bytes = Buffer.from(JSON.stringify({ prompt: "x".repeat(100_000), stream: true }));
+  expect(new BodyIndex(bytes).edit({ stream: false })[0].buffer).toBe(bytes.buffer);
+});
+
+test("a byte order mark is skipped", () => {
+  expect(edited('\ufeff{"a":1}', {})).toBe('{"a":1}');
+});
+
+test.each([
+  ["nesting", `{"a":${"[".repeat(256)}${"]".repeat(256)}}`, "256 levels"],
+  ["members", `{${'"a":1,'.repeat(10_000)}"a":1}`, "10000 members"],
+])("%s past the limit is too large", (_name, text, message) => {
+  expect(() => new BodyIndex(Buffer.from(text))).toThrow(message);
+});

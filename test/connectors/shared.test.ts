@@ -1,0 +1,197 @@
+// The suite that every connector passes. Numbers are those of the requirements on vLLM's HTTP surface.
+
+import OpenAI from "openai";
+import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { validateKvTransferParams } from "../../src/index.ts";
+import { answerTo } from "../../src/simulator/model.ts";
+import { chat, chatPath } from "../support/client.ts";
+import { once } from "../support/mischief.ts";
+import { startStack } from "../support/stack.ts";
+import { variants } from "../support/variants.ts";
+
+describe.each(variants)("$label", ({ connector, mode }) => {
+  let stack: Awaited<ReturnType<typeof startStack>>;
+  let client: OpenAI;
+  beforeAll(async () => {
+    stack = await startStack({
+      connector,
+      mode,
+      engine: { contextLength: 100_000 },
+      prefill: { pace: { cachedTokens: 2 } },
+    });
+    client = new OpenAI({ baseURL: `${stack.proxy.url}/v1`, apiKey: "unused", maxRetries: 0 });
+  });
+  beforeEach(() => stack.forget());
+  afterAll(() => stack.stop());
+
+  const tools = [{ type: "function", function: { name: "note", parameters: { type: "object" } } }];
+
+  test("the openai client gets chat and completions, streamed and not", async () => {
+    const request = chat("東京 🙂");
+    const expected = answerTo(request);
+    expect((await client.chat.completions.create(request)).choices[0].message.content).toBe(expected);
+    expect(await client.chat.completions.stream(request).finalContent()).toBe(expected);
+    const completion = { model: "demo", prompt: [1, 2, 3] };
+    expect((await client.completions.create(completion)).choices[0].text).toBe(answerTo(completion));
+    let text = "";
+    for await (const { choices } of await client.completions.create({ ...completion, stream: true }))
+      text += choices[0].text;
+    expect(text).toBe(answerTo(completion));
+    expect(stack.decode.legs.map(({ params }) => params.do_remote_prefill)).toEqual([true, true, true, true]);
+    await stack.expectAtRest();
+  });
+
+  test("the openai client gets tool calls, whose prefill reports tool_calls in place of length", async () => {
+    const request = chat("Take a note", { tools });
+    const replies = [
+      await client.chat.completions.create(request),
+      await client.chat.completions.stream(request).finalChatCompletion(),
+    ];
+    for (const { choices } of replies) {
+      expect(JSON.parse(choices[0].message.tool_calls[0].function.arguments)).toEqual({
+        text: answerTo(request),
+      });
+    }
+    expect(stack.decode.legs.map(({ params }) => params.do_remote_prefill)).toEqual([true, true]);
+  });
+
+  test("the openai client throws on the engine's errors, on ours, and on a cut stream", async () => {
+    const create = (fields) => client.chat.completions.create(chat("Hi", fields));
+    await expect(create({ model: "other" })).rejects.toBeInstanceOf(OpenAI.NotFoundError);
+    await expect(create({ kv_transfer_params: { remote_host: "" } })).rejects.toMatchObject({
+      status: 400,
+      code: "invalid_kv_transfer_params",
+    });
+    stack.decode.misbehave = once({ breakAt: { token: 3, how: "end" } });
+    await expect(client.chat.completions.stream(chat()).finalContent()).rejects.toMatchObject({
+      code: "engine_failed",
+    });
+    await stack.expectAtRest();
+  });
+
+  test("both legs pass the checks that a guard applies", async () => {
+    await stack.ask(chat());
+    for (const [leg, [{ params, headers }]] of [
+      ["prefill", stack.prefill.legs],
+      ["decode", stack.decode.legs],
+    ]) {
+      const options = { connector, transferMode: mode, requestId: headers["x-request-id"] };
+      expect(validateKvTransferParams(params, options)).toEqual({ valid: true, leg, problems: [] });
+    }
+  });
+
+  test("2: members that the proxy does not own arrive byte for byte", async () => {
+    const kept = [
+      '"seed" : 18446744073709551615',
+      '"top_p":1.0',
+      '"z":{"2":1e2,"1":"\\u00e9"}',
+      `"prompt":"${"long ".repeat(30_000)}"`,
+    ];
+    await stack.ask(`{ ${kept.join(',\n"stream":false,')} }`, { path: "/v1/completions" });
+    expect(stack.legs()).toHaveLength(2);
+    for (const { raw } of stack.legs()) for (const member of kept) expect(raw.includes(member)).toBe(true);
+  });
+
+  test("5, 6: the prefill leg is one whole token that ends by length, and the decode leg is the caller's", async () => {
+    const shaping = {
+      tools,
+      response_format: { type: "json_object" },
+      cache_salt: "s",
+      logprobs: true,
+      top_logprobs: 2,
+    };
+    const limits = {
+      max_tokens: 9,
+      max_completion_tokens: 8,
+      min_tokens: 3,
+      stop: ["x"],
+      stop_token_ids: [7],
+    };
+    const request = chat("Hi", {
+      ...shaping,
+      ...limits,
+      stream: true,
+      stream_options: { include_usage: true },
+    });
+    await stack.ask(request);
+    const kv_transfer_params = expect.any(Object);
+    const one = { max_tokens: 1, max_completion_tokens: 1, min_tokens: 1, ignore_eos: true, stream: false };
+    expect(stack.prefill.legs[0].body).toEqual(chat("Hi", { ...shaping, ...one, kv_transfer_params }));
+    expect(stack.decode.legs[0].body).toEqual({ ...request, kv_transfer_params });
+  });
+
+  test.each([1, 5, null])("a token limit of %s reaches the decode engine unchanged", async (max_tokens) => {
+    expect((await stack.ask(chat("Hi", { max_tokens }))).text).toBe(
+      answerTo(chat("Hi"), max_tokens ?? undefined),
+    );
+  });
+
+  test.each([chat("<eos>"), chat("Hi", { stop_token_ids: [7] })])(
+    "a first token that stops still transfers",
+    async (request) => {
+      expect(await stack.ask(request)).toMatchObject({ status: 200, text: "" });
+      expect(stack.decode.legs[0].params.do_remote_prefill).toBe(true);
+      await stack.expectAtRest();
+    },
+  );
+
+  test.each([false, true])(
+    "the reply has the prefill's cached_tokens and no parameters (stream %s)",
+    async (stream) => {
+      const reply = await stack.ask(
+        chat("x".repeat(400), { stream, stream_options: stream ? { include_usage: true } : null }),
+      );
+      expect(reply.json.usage).toMatchObject({
+        prompt_tokens: 101,
+        prompt_tokens_details: { cached_tokens: 2 },
+      });
+      expect(reply.raw).not.toContain("kv_transfer_params");
+    },
+  );
+
+  test.each([
+    ["several_choices", chatPath, chat("Hi", { n: 2 })],
+    ["beam_search", chatPath, chat("Hi", { use_beam_search: true })],
+    ["prompt_logprobs", chatPath, chat("Hi", { prompt_logprobs: 0 })],
+    ["prompt_logprobs", chatPath, chat("Hi", { echo: true })],
+    ["prompt_logprobs", "/v1/completions", { prompt: "a", echo: true, logprobs: 0 }],
+    ["truncation", chatPath, chat("Hi", { truncate_prompt_tokens: -1 })],
+    ["several_prompts", "/v1/completions", { prompt: ["a", "b"] }],
+    ["several_prompts", "/v1/completions", { prompt: [[1], [2]] }],
+    ["several_prompts", "/v1/completions", { prompt: "a", prompt_embeds: "AAAA" }],
+  ])("8: %s is not split (%s)", async (reason, path, request) => {
+    const counted = () => stack.proxy.metric("fallbacks_total", reason);
+    const before = await counted();
+    const reply = await stack.ask(
+      { ...request, kv_transfer_params: {}, ec_transfer_params: { a: 1 }, request_id: "mine" },
+      { path },
+    );
+    expect(stack.prefill.legs).toEqual([]);
+    if (connector === "moriio") {
+      expect([reply.status, reply.error.code, stack.decode.legs]).toEqual([400, "cannot_disaggregate", []]);
+      return;
+    }
+    expect(reply).toMatchObject({ text: answerTo(request), headers: { "x-pd-fallback": reason } });
+    expect(stack.decode.legs[0].body).toEqual(request);
+    expect(await counted()).toBe(before + 1);
+  });
+
+  test.each([
+    { prompt: ["a"] },
+    { prompt: [[1, 2]] },
+    { prompt: [1, 2] },
+    { prompt: "a", echo: true },
+    { prompt: "a", n: 1, truncate_prompt_tokens: 5 },
+  ])("%j is one prompt and is split", async (request) => {
+    expect((await stack.ask(request, { path: "/v1/completions" })).text).toBe(answerTo(request));
+    expect(stack.prefill.legs).toHaveLength(1);
+  });
+
+  test.each([{ max_tokens: 100_000 }, { stop: ["a", "b", "c", "d", "e"] }])(
+    "%j, which only the decode engine refuses, is its 400 and leaves nothing behind",
+    async (fields) => {
+      expect(await stack.ask(chat("Hi", fields))).toMatchObject({ status: 400, error: { code: 400 } });
+      await stack.expectAtRest();
+    },
+  );
+});

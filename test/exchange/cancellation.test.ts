@@ -1,0 +1,83 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, expect } from "vitest";
+import { askThenLeave, chat, open } from "../support/client.ts";
+import { until } from "../support/command.ts";
+import { silence } from "../support/mischief.ts";
+import { test } from "../support/stack.ts";
+import { variants } from "../support/variants.ts";
+
+const long = (stream) => chat("Hi", { stream, ignore_eos: true, max_tokens: 100_000 });
+
+describe.concurrent.each(variants)("a caller that leaves under $label", (variant) => {
+  test("in the queue or during the prefill costs no decode leg", async ({ start }) => {
+    const stack = await start({
+      ...variant,
+      flags: ["--max-in-flight", "1"],
+      prefill: { pace: { prefillMs: 60_000 } },
+    });
+    const leavePrefill = askThenLeave(stack.proxy.url, long(true));
+    await until(() => stack.prefill.running);
+    const leaveQueue = askThenLeave(stack.proxy.url, long(true));
+    await until(() => stack.proxy.metric("requests_queued"));
+    leaveQueue();
+    await until(async () => (await stack.proxy.metric("requests_queued")) === 0);
+    leavePrefill();
+    await stack.expectAtRest();
+    expect([stack.legs().length, await stack.proxy.metric("requests_total", "client_closed")]).toEqual([
+      1, 2,
+    ]);
+  });
+
+  test("between the legs has its KV released by a one-token leg", async ({ start }) => {
+    const stack = await start({ ...variant, decode: { pace: { tokenMs: 5 } } });
+    // The caller leaves as the prefill's reply is written, so which the proxy sees first is a race.
+    await until(async () => {
+      stack.forget();
+      const leave = askThenLeave(stack.proxy.url, long(true));
+      stack.prefill.misbehave = () => leave();
+      await until(() => stack.prefill.legs.length);
+      await stack.expectAtRest();
+      return stack.decode.legs[0]?.body.max_tokens === 1;
+    });
+    const { kv_transfer_params, ...body } = stack.decode.legs[0].body;
+    expect(stack.prefill.legs[0].body).toMatchObject(body);
+    expect(kv_transfer_params.do_remote_prefill).toBe(true);
+  });
+
+  test("before the first token or in mid-stream stops the generation and crashes nothing", async ({
+    start,
+  }) => {
+    const stack = await start({ ...variant, decode: { pace: { queueMs: 700, tokenMs: 5 } } });
+    const leave = askThenLeave(stack.proxy.url, long(true));
+    await until(() => stack.decode.running);
+    leave();
+    await stack.expectAtRest();
+    (await open(stack.proxy.url, long(true))).body.on("error", () => {}).destroy();
+    await stack.expectAtRest();
+  });
+});
+
+describe.concurrent("a Mooncake decode leg", () => {
+  test("that is not streamed runs to its end", async ({ start }) => {
+    const stack = await start({ connector: "mooncake", decode: { pace: { queueMs: 1000, tokenMs: 20 } } });
+    const leave = askThenLeave(stack.proxy.url, chat());
+    await until(() => stack.decode.running);
+    leave();
+    await until(() => stack.proxy.metric("engine_detached_legs"));
+    await stack.expectAtRest();
+  });
+
+  test("that hangs keeps new work off its engine, until the prefill's hold expires", async ({ start }) => {
+    const stack = await start({
+      connector: "mooncake",
+      flags: ["--first-token-timeout", "0.7", "--kv-hold-timeout", "3", "--max-detached-legs", "1"],
+    });
+    stack.decode.misbehave = () => silence;
+    expect((await stack.ask(long(true))).status).toBe(504);
+    await sleep(300);
+    expect((await stack.ask(chat())).error.message).toContain("too many unfinished legs");
+    stack.forget();
+    await stack.proxy.ready();
+    expect((await stack.ask(chat())).status).toBe(200);
+  });
+});

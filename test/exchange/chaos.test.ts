@@ -1,0 +1,22 @@
+import { expect, test } from "vitest";
+import { runChaos } from "../../bench/chaos/run.ts";
+import { variants } from "../support/variants.ts";
+
+test.concurrent.for(variants)(
+  "a short chaos run under $label",
+  { timeout: 90_000 },
+  async ({ connector, mode }) => {
+    const result = await runChaos({
+      proxy: "pd-proxy",
+      connector,
+      mode,
+      requests: 500,
+      seed: 5,
+      maxSeconds: 20,
+      gapMs: 1200,
+    });
+    expect(result).toMatchObject({ wrong: 0, hung: 0, crashes: 0, counted: 0 });
+    expect(result.right).toBeGreaterThan(0);
+    expect(result.outages).toBeGreaterThan(0);
+  },
+);

@@ -1,0 +1,146 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { ask, askThenLeave, chatPath } from "../support/client.ts";
+import { startProxy, until } from "../support/command.ts";
+import { model, realEngine } from "./engine.ts";
+
+// Long enough for several blocks, and different each time so that no prefix cache stands in for the transfer.
+let stories = 0;
+function request(path, fields = {}, ending = "The next morning, the") {
+  const text = `Story ${++stories}. ${"The keeper climbed the stairs and lit the lamp. ".repeat(28)}${ending}`;
+  const prompt = path === chatPath ? { messages: [{ role: "user", content: text }] } : { prompt: text };
+  return { model, ...prompt, temperature: 0, max_tokens: 16, ...fields };
+}
+
+describe.each(["nixl", "mooncake"])("real vLLM with %s", (connector) => {
+  const pair = {};
+  beforeAll(async () => {
+    pair.prefill = await realEngine(connector, "prefill");
+    pair.decode = await realEngine(connector, "decode");
+    pair.proxy = await startProxy(["--connector", connector, ...pair.prefill.flags, ...pair.decode.flags]);
+    await Promise.all([pair.prefill.start(), pair.decode.start()]);
+    await pair.proxy.ready();
+  });
+  afterAll(() => Promise.all(Object.values(pair).map((each) => each.kill())));
+
+  const transferred = () =>
+    pair.decode.metric("prompt_tokens_by_source_total", 'source="external_kv_transfer"');
+
+  async function expectRightAnswer(path = chatPath, fields = {}) {
+    const body = request(path, fields);
+    const before = await transferred();
+    const reply = await ask(pair.proxy.url, body, { path });
+    expect(reply.error).toBeUndefined();
+    expect(reply.isComplete).toBe(true);
+    expect(reply.raw).not.toContain("kv_transfer_params");
+    expect((await transferred()) - before).toBeGreaterThan(256);
+    const own = await ask(pair.prefill.url, body, { path });
+    expect(own.text).not.toBe("");
+    expect(reply.text).toBe(own.text);
+    return reply;
+  }
+
+  async function expectNoKvHeld() {
+    // Shorter than either connector's hold, so that expiry cannot pass for release.
+    const limitMs = 20_000;
+    await until(async () => (await pair.proxy.metric("engine_load")) === 0, "no open legs", 90_000);
+    for (const engine of [pair.prefill, pair.decode]) {
+      await until(
+        async () => (await engine.metric("kv_cache_usage_perc")) === 0,
+        "KV usage of zero",
+        limitMs,
+      );
+    }
+  }
+
+  test.each([
+    [chatPath, false],
+    [chatPath, true],
+    ["/v1/completions", false],
+    ["/v1/completions", true],
+  ])("%s with stream %s gives one engine's own greedy output, from transferred KV", async (path, stream) => {
+    const { json } = await expectRightAnswer(path, {
+      stream,
+      stream_options: stream ? { include_usage: true } : null,
+    });
+    expect(json.usage.prompt_tokens_details.cached_tokens).toBe(0);
+  });
+
+  test("stops and minimums apply to the answer and not to the prefill", async () => {
+    await expectRightAnswer(chatPath, { min_tokens: 4, stop: ["lamp"], stop_token_ids: [30] });
+  });
+
+  test("a prompt whose first token is EOS is transferred all the same", async () => {
+    const before = await transferred();
+    const path = "/v1/completions";
+    const { json } = await ask(pair.proxy.url, request(path, {}, "What happened next?"), { path });
+    expect(json.choices).toMatchObject([{ text: "", finish_reason: "stop" }]);
+    expect(await transferred()).toBeGreaterThan(before);
+  });
+
+  test("several choices come from the decode engine alone", async () => {
+    const reply = await ask(pair.proxy.url, request(chatPath, { n: 2, temperature: 1, max_tokens: 4 }));
+    expect(reply.json.choices).toHaveLength(2);
+    expect(reply.headers["x-pd-fallback"]).toBe("several_choices");
+  });
+
+  test.each([
+    ["a limit past the context", { max_tokens: 5000 }],
+    ["a field that only the decode engine's schema sees", { stop: ["a", "b", "c", "d", "e"] }],
+  ])("%s is the engine's own 400, and pins nothing", async (_name, fields) => {
+    expect((await ask(pair.proxy.url, request(chatPath, fields))).error.code).toBe(400);
+    await expectNoKvHeld();
+  });
+
+  test("a guard passes the proxy's legs to real engines, and refuses a malformed one", async () => {
+    const guard = await startProxy([
+      "guard",
+      "--connector",
+      connector,
+      "--leg",
+      "decode",
+      "--engine",
+      pair.decode.url,
+    ]);
+    const proxy = await startProxy(["--connector", connector, ...pair.prefill.flags, "--decode", guard.url]);
+    try {
+      await proxy.ready();
+      const body = request(chatPath, { stream: true });
+      expect((await ask(proxy.url, body)).text).toBe((await ask(pair.prefill.url, body)).text);
+      const malformed = await ask(
+        guard.url,
+        request(chatPath, { kv_transfer_params: { do_remote_prefill: true } }),
+      );
+      expect(malformed.error.code).toBe("invalid_kv_transfer_params");
+    } finally {
+      await Promise.all([guard.kill(), proxy.kill()]);
+    }
+  });
+
+  test("callers that leave at any stage leave KV usage at zero", async () => {
+    const startedAt = performance.now();
+    await ask(pair.proxy.url, request(chatPath, { max_tokens: 1 }));
+    const toFirstToken = performance.now() - startedAt;
+    for (const share of [0.02, 0.3, 1.1, 2]) {
+      for (const stream of [true, false]) {
+        const leave = askThenLeave(
+          pair.proxy.url,
+          request(chatPath, { stream, max_tokens: 60, ignore_eos: true }),
+        );
+        await sleep(share * toFirstToken);
+        leave();
+        await expectNoKvHeld();
+      }
+    }
+    await expectRightAnswer();
+  });
+
+  test.each(["prefill", "decode"])("a killed and restarted %s engine is recovered from", async (role) => {
+    await pair[role].kill();
+    expect([502, 503]).toContain((await ask(pair.proxy.url, request(chatPath))).status);
+    await until(async () => (await fetch(`${pair.proxy.url}/ready`)).status === 503);
+    await pair[role].start();
+    await pair.proxy.ready();
+    await expectRightAnswer(chatPath, { stream: true });
+  });
+});

@@ -1,0 +1,103 @@
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync } from "node:fs";
+import { connect } from "node:net";
+import { tmpdir } from "node:os";
+import { createServer } from "node:tls";
+import { Agent } from "undici";
+import { describe, expect } from "vitest";
+import { answerTo } from "../../src/simulator/model.ts";
+import { ask, chat } from "../support/client.ts";
+import { startProxy, until } from "../support/command.ts";
+import { startEngine, test } from "../support/stack.ts";
+
+const sentKeys = (stack) => [...new Set(stack.legs().map(({ headers }) => headers.authorization))];
+
+describe.concurrent("access", () => {
+  test("13: every route but /health and /ready needs a key, which goes no further", async ({ start }) => {
+    const stack = await start({ flags: ["--api-key", "first-secret", "--api-key", "second-secret"] });
+    const status = async (path, body, headers = {}) => (await stack.ask(body, { path, headers })).status;
+    for (const [path, body] of [
+      ["/v1/completions", { prompt: "a" }],
+      ["/tokenize", {}],
+      ["/v1/models"],
+      ["/version"],
+      ["/metrics"],
+    ]) {
+      expect(await status(path, body)).toBe(401);
+      expect(await status(path, body, { authorization: "Bearer first-secre" })).toBe(401);
+      expect(await status(path, body, { authorization: "bearer first-secret" })).toBe(200);
+      expect(await status(path, body, { "x-api-key": "second-secret" })).toBe(200);
+    }
+    expect([await status("/health"), await status("/ready")]).toEqual([200, 200]);
+    expect(
+      JSON.stringify(stack.engines.flatMap(({ seen }) => seen.map(({ headers }) => headers))),
+    ).not.toContain("secret");
+    stack.forget();
+    await stack.ask(chat(), {
+      headers: { "x-api-key": "first-secret", authorization: "Bearer for-the-engine" },
+    });
+    expect(sentKeys(stack)).toEqual(["Bearer for-the-engine"]);
+  });
+
+  test("OPENAI_API_KEY replaces the caller's key, and neither keys nor prompts are logged", async ({
+    start,
+  }) => {
+    const stack = await start({ env: { OPENAI_API_KEY: "engine-secret" } });
+    const options = { headers: { authorization: "Bearer caller-secret" } };
+    await stack.ask(chat("prompt-secret"), options);
+    await stack.ask('{"prompt": prompt-secret}', options);
+    await stack.proxy.logOf(await stack.ask(chat("Hi", { model: "model-secret" }), options));
+    expect(sentKeys(stack)).toEqual(["Bearer engine-secret"]);
+    expect(stack.proxy.lines.join()).not.toContain("secret");
+  });
+
+  test("a web page is refused unless its origin is allowed", async ({ start }) => {
+    const stack = await start({ flags: ["--cors-origin", "https://app.example/"] });
+    const from = (origin, options = {}) =>
+      stack.ask(options.method ? undefined : chat(), { ...options, headers: { origin, ...options.headers } });
+    for (const origin of ["https://other.example", "null"])
+      expect((await from(origin)).error.code).toBe("forbidden_origin");
+    expect((await from("http://rebound.example", { headers: { host: "rebound.example" } })).status).toBe(403);
+    expect((await from("https://other.example", { method: "OPTIONS" })).status).toBe(403);
+    expect(stack.legs()).toEqual([]);
+    const allowed = { "access-control-allow-origin": "https://app.example" };
+    expect(await from("https://app.example")).toMatchObject({ status: 200, headers: allowed });
+    const preflight = await from("https://app.example", {
+      method: "OPTIONS",
+      headers: { "access-control-request-headers": "authorization" },
+    });
+    expect(preflight).toMatchObject({
+      status: 204,
+      headers: { ...allowed, "access-control-allow-headers": "authorization" },
+    });
+  });
+
+  test("TLS works on the listener, and to engines only with their CA", async ({ own }) => {
+    const folder = mkdtempSync(`${tmpdir()}/pd-proxy-`);
+    const [cert, key] = [`${folder}/cert.pem`, `${folder}/key.pem`];
+    const request =
+      "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1";
+    execFileSync("openssl", [...request.split(" "), "-out", cert, "-keyout", key], { stdio: "ignore" });
+    const args = ["--connector", "nixl"];
+    for (const role of ["prefill", "decode"]) {
+      const { ports } = await own(startEngine({ connector: "nixl", role }));
+      const terminator = createServer({ cert: readFileSync(cert), key: readFileSync(key) }, (socket) => {
+        const plain = connect(ports.http, "127.0.0.1").on("error", () => socket.destroy());
+        socket
+          .on("error", () => plain.destroy())
+          .pipe(plain)
+          .pipe(socket);
+      });
+      await own({ stop: () => terminator.close() });
+      await once(terminator.listen(0, "127.0.0.1"), "listening");
+      args.push(`--${role}`, `https://127.0.0.1:${terminator.address().port}`);
+    }
+    const untrusting = await own(startProxy(args));
+    await until(async () => (await ask(untrusting.url, chat())).error.message.includes("--engine-ca"));
+    const proxy = await own(startProxy([...args, "--engine-ca", cert, "--tls-cert", cert, "--tls-key", key]));
+    const dispatcher = new Agent({ connect: { ca: readFileSync(cert) } });
+    await until(async () => (await ask(proxy.url, undefined, { path: "/ready", dispatcher })).status === 200);
+    expect((await ask(proxy.url, chat(), { dispatcher })).text).toBe(answerTo(chat()));
+  });
+});

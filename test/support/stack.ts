@@ -1,0 +1,83 @@
+import { test as base, expect } from "vitest";
+import { SimulatedEngine } from "../../src/simulator/engine.ts";
+import { ask } from "./client.ts";
+import { startProxy, until } from "./command.ts";
+
+/** A simulated engine that remembers its requests, and has generations go wrong as `misbehave` says. */
+export async function startEngine(options) {
+  const engine = Object.assign(new SimulatedEngine(options), { seen: [], legs: [], misbehave: undefined });
+  engine.onRequest = (request) => {
+    engine.seen.push(request);
+    if (!request.path.endsWith("completions")) return undefined;
+    engine.legs.push({ ...request, params: request.body?.kv_transfer_params });
+    return engine.misbehave?.(request);
+  };
+  return engine.start();
+}
+
+export async function startStack(options = {}) {
+  const { connector = "nixl", mode = "write", prefills = 1, decodes = 1, flags = [], env, words } = options;
+  const start = (role, count) =>
+    Promise.all(
+      Array.from({ length: count }, () =>
+        startEngine({ connector, mode, role, ...options.engine, ...options[role] }),
+      ),
+    );
+  const [prefillEngines, decodeEngines] = [await start("prefill", prefills), await start("decode", decodes)];
+  const engines = [...prefillEngines, ...decodeEngines];
+  const engineArgs = [prefillEngines, decodeEngines].flatMap((ofRole) =>
+    ofRole.flatMap((engine, index) => {
+      const { role } = engine.options;
+      return [`--${role}`, ...(words?.(engine) ?? engine.words), `name=${role}-${index}`];
+    }),
+  );
+  const proxy = await startProxy(
+    ["--connector", connector, "--transfer-mode", mode, ...engineArgs, ...flags],
+    { env },
+  );
+  if (!proxy.url.startsWith("https")) await proxy.ready();
+  return {
+    proxy,
+    engines,
+    prefills: prefillEngines,
+    decodes: decodeEngines,
+    prefill: prefillEngines[0],
+    decode: decodeEngines[0],
+    ask: (body, requestOptions = {}) => ask(proxy.url, body, requestOptions),
+    legs: () => engines.flatMap(({ legs }) => legs),
+    forget() {
+      for (const engine of engines) Object.assign(engine, { seen: [], legs: [], misbehave: undefined });
+    },
+    /** Nothing crashed, and nothing stays pinned, running or counted. */
+    async expectAtRest() {
+      const gauges = [
+        "engine_load",
+        "engine_detached_legs",
+        "requests_in_flight",
+        "requests_queued",
+        "held_bytes",
+      ];
+      await until(() => engines.every(({ pinned, running }) => pinned.size + running === 0), "idle engines");
+      for (const gauge of gauges) await until(async () => (await proxy.metric(gauge)) === 0, `${gauge} = 0`);
+      expect(engines.flatMap(({ crashes }) => crashes)).toEqual([]);
+    },
+    async stop() {
+      await proxy.kill();
+      for (const engine of engines) engine.kill();
+    },
+  };
+}
+
+/** `start` builds a stack, and `own` takes anything else to kill, when the test ends. */
+export const test = base.extend({
+  // biome-ignore lint/correctness/noEmptyPattern: vitest reads a fixture's dependencies from this pattern
+  own: async ({}, use) => {
+    const owned = [];
+    await use(async (starting) => {
+      owned.push(await starting);
+      return starting;
+    });
+    for (const each of owned.reverse()) await (each.stop ?? each.kill).call(each);
+  },
+  start: async ({ own }, use) => use((options) => own(startStack(options))),
+});
