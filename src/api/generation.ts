@@ -3,7 +3,7 @@ import { type Problem, problem } from "../faults/problem.ts";
 import type { BodyIndex, Edits } from "./body-index.ts";
 import { type Fields, readFields } from "./fields.ts";
 import { JsonScanner } from "./json-scanner.ts";
-import { withoutOwnedMembers } from "./smuggling.ts";
+import { withParams } from "./smuggling.ts";
 
 /** Why a request is not split. Each is a metric label and a value of `x-pd-fallback`. */
 export const unsplittable = {
@@ -101,16 +101,13 @@ export function obstacleProblem({ reason, field, got }: Obstacle): Problem {
 
 /** Turns a request into one whole reply of one token that ends by length, so that its KV is kept. */
 export function prefillEdits(api: GenerationApi, params: unknown): Edits {
-  const edits: Record<string, unknown> = {
-    ...withoutOwnedMembers,
-    stream: false,
-    stream_options: undefined,
-    min_tokens: 1,
-    ignore_eos: true,
-    stop: undefined,
-    stop_token_ids: undefined,
-    kv_transfer_params: params,
-  };
+  const edits = withParams(params);
+  edits.stream = false;
+  edits.stream_options = undefined;
+  edits.min_tokens = 1;
+  edits.ignore_eos = true;
+  edits.stop = undefined;
+  edits.stop_token_ids = undefined;
   for (const field of api.limitFields) edits[field] = 1;
   return edits;
 }

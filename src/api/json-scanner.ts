@@ -40,6 +40,15 @@ const literals = new Map(["true", "false", "null"].map((word) => [word.charCodeA
 // The closing byte of each open container. Scanning never yields, so all scanners can share it.
 const closers = new Uint8Array(maxDepth);
 
+// These look at four bytes at once, and set a byte's top bit to mark it. Only the first mark is exact.
+
+/** Marks quotes, backslashes and control characters. */
+const markSpecials = (word: number) =>
+  (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080;
+const markNonDigits = (word: number) => ((word - 0x30303030) | (word + 0x46464646) | word) & 0x80808080;
+/** The index of the first marked byte, or -1. */
+const firstMarked = (marks: number) => (31 - Math.clz32(marks & -marks)) >> 3;
+
 export class JsonScanner {
   readonly #bytes: Buffer;
   readonly #words: DataView;
@@ -99,6 +108,7 @@ export class JsonScanner {
         const closer = closers[depth - 1];
         if (next === comma) {
           if (closer === closeBrace) at = this.#skipColon(this.#skipKey(this.skipSpace(at)));
+          else at = this.#skipIntegerItems(at);
           break;
         }
         if (next !== closer) this.#fail(at - 1, closer === closeBrace ? "a comma or }" : "a comma or ]");
@@ -138,20 +148,17 @@ export class JsonScanner {
 
   #skipString(start: number): number {
     const words = this.#words;
-    const lastWord = this.#bytes.length - 4;
+    const lastPair = this.#bytes.length - 8;
     let at = start + 1;
     for (;;) {
-      // Four bytes at a time. The lowest marked byte is the first quote, backslash or control character.
-      while (at <= lastWord) {
-        const word = words.getInt32(at, true);
-        const quotesAndControls = ((word ^ 0x02020202) - 0x21212121) | 0;
-        const backslashes = ((word ^ 0x5c5c5c5c) - 0x01010101) | 0;
-        const marks = (quotesAndControls | backslashes) & ~word & 0x80808080;
-        if (marks !== 0) {
-          at += (31 - Math.clz32(marks & -marks)) >> 3;
+      while (at <= lastPair) {
+        const first = markSpecials(words.getInt32(at, true));
+        const second = markSpecials(words.getInt32(at + 4, true));
+        if ((first | second) !== 0) {
+          at += first !== 0 ? firstMarked(first) : 4 + firstMarked(second);
           break;
         }
-        at += 4;
+        at += 8;
       }
       const byte = this.#byte(at);
       if (byte === quote) return at + 1;
@@ -159,6 +166,22 @@ export class JsonScanner {
       else if (byte >= 0x20) at++;
       else this.#fail(at, "a closing quote (write a line break or a tab as \\n or \\t)");
     }
+  }
+
+  /** Skips the positive integers, each with its comma, that make up a prompt of token ids. */
+  #skipIntegerItems(start: number): number {
+    const words = this.#words;
+    const lastPair = this.#bytes.length - 9;
+    let at = start;
+    while (at <= lastPair) {
+      const word = words.getInt32(at, true);
+      const first = markNonDigits(word);
+      const digits =
+        first !== 0 ? firstMarked(first) : 4 + firstMarked(markNonDigits(words.getInt32(at + 4, true)));
+      if (digits === 0 || (word & 0xff) === zero || words.getUint8(at + digits) !== comma) break;
+      at += digits + (words.getUint8(at + digits + 1) === 0x20 ? 2 : 1);
+    }
+    return at;
   }
 
   #skipEscape(at: number): number {

@@ -4,12 +4,12 @@ import { Fault } from "../faults/fault.ts";
 import { problem, shorten } from "../faults/problem.ts";
 import type { BodyIndex, Edits } from "./body-index.ts";
 
-/** Removes the top-level members that only the proxy may set. */
-export const withoutOwnedMembers: Edits = {
-  kv_transfer_params: undefined,
-  ec_transfer_params: undefined,
-  request_id: undefined,
-};
+/** Puts the proxy's own parameters in the place of the top-level members that no caller may set. */
+export function withParams(params: unknown): Record<string, unknown> {
+  return { kv_transfer_params: params, ec_transfer_params: undefined, request_id: undefined };
+}
+
+export const withoutOwnedMembers: Edits = withParams(undefined);
 
 /** Refuses parameters in the places from which vLLM copies them with no type check. */
 export function refuseNestedParams(body: BodyIndex): void {

@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import { createLog } from "../telemetry/log.ts";
 import { type ProxyOptions, startProxy } from "./proxy.ts";
 
@@ -8,6 +9,9 @@ export interface RunOptions extends ProxyOptions {
 
 /** Serves until a signal has come and the proxy has drained. A second signal cuts the drain short. */
 export async function runProxy(options: RunOptions): Promise<number> {
+  // V8 counts bodies against the heap's headroom, which on our small heap would mean a full collection
+  // every few long prompts. This is the most that V8 would choose by itself.
+  setFlagsFromString("--heap-growing-percent=300");
   const hurry = new AbortController();
   const signalled = new Promise<void>((resolve) => {
     let firstAt: number | undefined;

@@ -47,7 +47,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #resolve: ((result: LegResult) => void) | undefined;
   #upload: HeldBytes | undefined;
   #controller: Dispatcher.DispatchController | undefined;
-  #head: Omit<Reply, "body"> | undefined;
+  #head: { status: number; contentType?: string; retryAfter?: string } | undefined;
   #whole: HeldBytes | undefined;
   #relay: Relay | undefined;
   #quietSince = 0;
@@ -151,7 +151,8 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
       const state = this.#relay.finish();
       this.#settle(state === "done" ? "relayed" : state);
     } else if (this.#head && this.#whole) {
-      const reply = { ...this.#head, body: this.#whole.bytes };
+      const { status, contentType, retryAfter } = this.#head;
+      const reply = { status, contentType, retryAfter, body: this.#whole.bytes };
       if (this.#resolve)
         this.#settle(reply.status === 200 ? { reply } : reportedError(this.#rank.engine, reply));
       else if (reply.status === 200) this.#options.onLateReply?.(reply);

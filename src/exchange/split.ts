@@ -2,7 +2,7 @@
 
 import { type Generation, type GenerationApi, prefillEdits } from "../api/generation.ts";
 import { editorForCaller, readError } from "../api/replies.ts";
-import { withoutOwnedMembers } from "../api/smuggling.ts";
+import { withoutOwnedMembers, withParams } from "../api/smuggling.ts";
 import type { Rank } from "../fleet/engine.ts";
 import { type Answer, answerFrom, legRequest, rankHeader, recordEngine } from "./answer.ts";
 import { msSince } from "./call.ts";
@@ -124,7 +124,7 @@ function answerFor(
   const { call, api } = pairing;
   const offer = prefilled.offer(decode, tokensNeeded);
   if ("params" in offer) {
-    const edits = { ...withoutOwnedMembers, kv_transfer_params: offer.params };
+    const edits = withParams(offer.params);
     return {
       path: api.path,
       generates: true,

@@ -59,17 +59,18 @@ export class Metrics {
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
   }
 
-  observe({ route, status = 0, outcome, fallback, attempts, ...times }: RequestRecord): void {
+  observe(record: RequestRecord): void {
+    const { route, status = 0, outcome, fallback, attempts } = record;
     this.#requests.inc({ route, status, outcome });
     if (outcome in catalogue) this.#faults.inc({ code: outcome });
     if (fallback) this.#fallbacks.inc({ reason: fallback });
     if (attempts.length > 1) this.#retries.inc(attempts.length - 1);
     for (const { prefill_ms } of attempts)
       if (prefill_ms !== undefined) this.#prefill.observe(prefill_ms / 1000);
-    if (times.first_token_ms !== undefined) this.#firstToken.observe(times.first_token_ms / 1000);
-    if (times.queue_ms === undefined) return;
-    this.#queue.observe(times.queue_ms / 1000);
-    this.#total.observe((times.total_ms ?? 0) / 1000);
+    if (record.first_token_ms !== undefined) this.#firstToken.observe(record.first_token_ms / 1000);
+    if (record.queue_ms === undefined) return;
+    this.#queue.observe(record.queue_ms / 1000);
+    this.#total.observe((record.total_ms ?? 0) / 1000);
   }
 
   #options(name: string, help: string) {

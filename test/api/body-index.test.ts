@@ -10,9 +10,16 @@ const key = fc.oneof(
 );
 const escapeAll = (text) =>
   `"${text.replace(/[\s\S]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)}"`;
-const value = fc
+const anyValue = fc
   .tuple(fc.jsonValue({ stringUnit: "binary" }), fc.nat(2))
   .map(([json, indent]) => JSON.stringify(json, null, indent));
+const tokenIds = fc
+  .tuple(
+    fc.array(fc.oneof(fc.nat(120), fc.nat(200_000), fc.integer()), { minLength: 4 }),
+    fc.constantFrom(",", ", "),
+  )
+  .map(([ids, separator]) => `[${ids.join(separator)}]`);
+const value = fc.oneof(anyValue, tokenIds);
 const member = fc
   .tuple(space, key, fc.boolean(), space, space, value, space)
   .map(

@@ -37,7 +37,7 @@ test.for(["write", "read"])("vLLM finds each peer in our legs in %s mode", async
 
 test("no leg that the validator passes crashes vLLM's parser", () => {
   const address = { remote_host: "192.0.2.1", remote_handshake_port: 6301, remote_notify_port: "61005" };
-  const blocks = { transfer_id: "tx-1", remote_engine_id: null, remote_block_ids: null };
+  const blocks = { transfer_id: "tx-1", remote_engine_id: "e", remote_block_ids: [[1]] };
   const sound = [{ do_remote_decode: true }, { do_remote_prefill: true }].map((flag) => ({
     ...flag,
     ...blocks,
@@ -68,9 +68,11 @@ test("no leg that the validator passes crashes vLLM's parser", () => {
     ),
   );
   const crashes = parseWithVllm(legs).map(({ crash }) => crash);
+  // Only in read mode does a decode leg go through this parser.
   const passes = legs.map(({ id, params }) => {
     const leg = params.do_remote_decode ? "prefill" : "decode";
-    return validateKvTransferParams(params, { connector: "moriio", leg, requestId: id }).valid;
+    return validateKvTransferParams(params, { connector: "moriio", leg, requestId: id, transferMode: "read" })
+      .valid;
   });
   expect(crashes.filter(Boolean).length).toBeGreaterThan(500);
   expect(passes.filter(Boolean).length).toBeGreaterThan(50);

@@ -39,6 +39,14 @@ export const eitherFlag: KeyTable = {
   do_remote_decode: optional(flag, "false"),
 };
 
+// Compiled when first used: a prefill's reply can hold thousands of block ids.
+const compiled = new WeakMap<Kind, z.ZodType>();
+
+function accepts(kind: Kind, value: unknown): boolean {
+  if (!compiled.has(kind)) compiled.set(kind, z.compile(kind.schema));
+  return z.validate(compiled.get(kind) ?? kind.schema, value);
+}
+
 /** Checks each of the table's keys. */
 export function checkKeys(
   table: KeyTable,
@@ -49,7 +57,7 @@ export function checkKeys(
   for (const name in table) {
     const key = table[name] as Key;
     const value = params[name];
-    if (value === undefined ? !key.required : z.validate(key.kind.schema, value)) continue;
+    if (value === undefined ? !key.required : accepts(key.kind, value)) continue;
     const written = value === undefined && misnamed?.get(name);
     const advice = written
       ? { fix: `The engine does not read ${written} in its place.` }
