@@ -10,7 +10,7 @@ import { samplesOf } from "./support/bodies.ts";
 import { forkEngine } from "./support/engine-process.ts";
 import { askChecked, drive } from "./support/load.ts";
 import { contenders, startContender } from "./support/proxies.ts";
-import { machine, printTable, rounded } from "./support/report.ts";
+import { machine, percentile, printTable, rounded } from "./support/report.ts";
 
 const MiB = 2 ** 20;
 
@@ -114,11 +114,13 @@ const checks = {
         counts[key] = (counts[key] ?? 0) + 1;
       };
       const seconds = 30;
-      await Promise.all([
+      const [healthTimes] = await Promise.all([
+        drive(() => ask(proxy.url, undefined, { path: "/health" }), { callers: 1, seconds, periodMs: 50 }),
         drive(sending("64 MiB:", largest), { callers: 32, seconds }),
         drive(sending("small:", chat()), { callers: 1, seconds, periodMs: 50 }),
       ]);
-      return [{ ...counts, survived: proxy.isRunning(), "peak MiB": rounded(proxy.peakMiB()) }];
+      const health = { "/health p50 ms": rounded(percentile(healthTimes, 0.5)) };
+      return [{ ...counts, ...health, survived: proxy.isRunning(), "peak MiB": rounded(proxy.peakMiB()) }];
     }),
 
   // An hour at 100 requests a second. One in ten is refused, and one in ten is abandoned.
@@ -147,14 +149,14 @@ const checks = {
     withStack(async ({ proxy }) => {
       const rows = [];
       for (const [shape, make] of Object.entries(hostileShapes)) {
-        const row = { shape };
-        for (const size of [4, 8, 16, 32]) {
+        const row = { "CPU ms per MiB": shape };
+        for (const size of [1, 2, 4, 8, 16, 32, 63]) {
           // The last member gets it refused after the whole scan, which spares the simulator from parsing it.
           const body = Buffer.from(`{"prompt":"a","x":${make(size * MiB)},"n":0}`);
           await ask(proxy.url, body);
           const cpuBefore = proxy.cpuMs();
           const { length } = await drive(() => ask(proxy.url, body), { callers: 1, seconds: 2 });
-          row[`CPU ms at ${size} MiB`] = rounded((proxy.cpuMs() - cpuBefore) / length);
+          row[`${size} MiB`] = rounded((proxy.cpuMs() - cpuBefore) / length / size);
         }
         rows.push(row);
       }

@@ -6,6 +6,8 @@ import { JsonScanner, type Member } from "./json-scanner.ts";
 export type Edits = Readonly<Record<string, unknown>>;
 
 export const maxFieldBytes = 256 * 1024;
+// An index takes far more memory than its bytes, so only a few are built for one body.
+const maxCopies = 4;
 
 // Below this size, copying a piece costs less than a write of its own.
 const smallPiece = 32 * 1024;
@@ -48,9 +50,13 @@ export class BodyIndex {
   /** Indexes each object that appears under `key`, duplicates included. */
   objects(key: string): BodyIndex[] {
     if (!this.has(key)) return [];
-    return this.members
-      .filter((member) => member.key === key && this.bytes[member.valueStart] === 0x7b)
-      .map((member) => new BodyIndex(this.bytes.subarray(member.valueStart, member.end)));
+    const copies = this.members.filter((member) => member.key === key);
+    if (copies.length > maxCopies) {
+      throw new Fault("body_too_large", `The body has ${key} over ${maxCopies} times. Send it once.`);
+    }
+    return copies
+      .filter(({ valueStart }) => this.bytes[valueStart] === 0x7b)
+      .map(({ valueStart, end }) => new BodyIndex(this.bytes.subarray(valueStart, end)));
   }
 
   /** The body with every copy of each edited key dropped and the new values appended, as pieces to send. */

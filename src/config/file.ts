@@ -14,16 +14,17 @@ export function readConfigFile(path: string): Layer {
   const at = (offset: number) => `${path}, line ${lineCounter.linePos(offset).line}`;
   // Without `prettyErrors` a message quotes no line of the file, which may hold a key.
   const options = { lineCounter, merge: true, prettyErrors: false, logLevel: "error" } as const;
-  const document = parseDocument(new TextDecoder().decode(bytes).replace(/\r\n?/g, "\n"), options);
+  // Text pasted from a web page has no-break spaces, which YAML takes for letters.
+  const text = new TextDecoder().decode(bytes).replaceAll("\u00a0", " ");
+  const document = parseDocument(text.replace(/\r\n?/g, "\n"), options);
   const [error] = document.errors;
-  if (error) throw new ConfigError(`${at(error.pos[0])}: this is not valid YAML or JSON. ${error.message}.`);
+  if (error) {
+    const fix = 'Write one "key: value" per line, indented with spaces, with no code fence around them.';
+    throw new ConfigError(`${at(error.pos[0])}: this is not valid YAML or JSON (${error.message}). ${fix}`);
+  }
 
-  const content = toValues(document, path);
   const values = Object.fromEntries(
-    Object.entries(content)
-      // A key with nothing after it is unset, except where that would silently turn authentication off.
-      .filter(([key, value]) => value !== null || key === "api_key")
-      .map(([key, value]) => [key, normalise(key, value, dirname(path))]),
+    givenEntries(toValues(document, path)).map(([key, value]) => [key, normalise(key, value, dirname(path))]),
   );
   return { values, locate: (steps) => `${at(offsetOf(document, steps))}: ${dotted(steps)}` };
 }
@@ -41,11 +42,16 @@ function toValues(document: Document, path: string) {
   );
 }
 
+/** A key with nothing after it is unset, except where that would silently turn authentication off. */
+function givenEntries(map: object): [string, unknown][] {
+  return Object.entries(map).filter(([key, value]) => value !== null || key === "api_key");
+}
+
 function normalise(key: string, value: unknown, folder: string): unknown {
   if (/^(tls_cert|tls_key|engine_ca)$/.test(key) && typeof value === "string") return resolve(folder, value);
   if (!engineListKeys.includes(key)) return value;
   return [value].flat().map((entry) => {
-    if (typeof entry !== "string") return entry;
+    if (typeof entry !== "string") return isParams(entry) ? Object.fromEntries(givenEntries(entry)) : entry;
     const [only, ...others] = entriesFromWords(wordsOf(entry));
     return only && others.length === 0 ? only : { url: entry };
   });

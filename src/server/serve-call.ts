@@ -6,7 +6,7 @@ import { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";
 import type { Access } from "./access.ts";
 import type { Route } from "./routes.ts";
-import { receiveUpload, type UploadLimits } from "./upload.ts";
+import { discardRest, receiveUpload, type UploadLimits } from "./upload.ts";
 
 export interface Front extends UploadLimits {
   readonly services: Services;
@@ -41,6 +41,7 @@ export async function serveCall(
   } catch (error) {
     if (!(error instanceof Fault))
       services.logger.error({ request_id: call.id, err: error }, "internal error");
+    if (!request.complete) discardRest(request);
     call.stop(error instanceof Fault ? error : new Fault("internal_error"));
   } finally {
     call.finish();

@@ -44,8 +44,6 @@ function gather(
   limits: UploadLimits,
 ): Promise<boolean> {
   return new Promise((resolve, reject) => {
-    // The rest of a refused body is read and dropped: closing now would reset the connection before
-    // the caller had read the refusal.
     const settle = (outcome: boolean | Fault) => {
       request.off("data", onData).off("end", onEnd);
       call.waitingOn = undefined;
@@ -65,4 +63,17 @@ function gather(
     call.waitingOn = { stage: "still uploading", interrupt: () => settle(false) };
     request.on("data", onData).on("end", onEnd);
   });
+}
+
+/**
+ * Reads and drops the rest of a refused body, since many clients read no reply until they have sent it all.
+ * One chunk per turn of the event loop keeps a flood of them from delaying other requests.
+ */
+export function discardRest(request: IncomingMessage): void {
+  request.on("data", () => {
+    request.pause();
+    setImmediate(() => request.resume());
+  });
+  // Until something reads from it, Node drains a request by itself at full speed.
+  request.read(0);
 }

@@ -61,9 +61,10 @@ test("the variables of a Kubernetes Service named pd-proxy are ignored", async (
   ).toBe(8000);
 });
 
-test("a file opens with a byte order mark, CRLF or as JSON", async () => {
+test("a file opens with no-break spaces, an empty key, a byte order mark, CRLF or as JSON", async () => {
   const expected = await load(pair);
   for (const content of [
+    "prefill:\n\u00a0\u00a0- url:\u00a0p:1\n    name:\ndecode: d:2",
     "\ufeffprefill:\r\n  - p:1\r\ndecode: d:2\r\n",
     '{\n\t"prefill": [{"url": "p:1"}],\n\t"decode": ["d:2"]\n}',
   ]) {

@@ -48,6 +48,7 @@ describe.concurrent("limits", () => {
       await stack.ask(sized(2 ** 23)),
       await stack.ask(`{"a":${"[".repeat(100_000)}`),
       await stack.ask(`{${'"a":0,'.repeat(100_000)}"a":0}`),
+      await stack.ask(`{${'"vllm_xargs":{},'.repeat(5)}"prompt":"a"}`),
       await stack.ask(chat("Hi", { stop: ["x".repeat(300_000)] })),
     ];
     for (const reply of replies) expect([reply.status, reply.error.code]).toEqual([413, "body_too_large"]);
