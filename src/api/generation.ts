@@ -83,7 +83,7 @@ export function readGeneration(api: GenerationApi, body: BodyIndex): Generation 
 }
 
 /** What makes a request unsafe to split, if anything does. */
-export function findObstacle(api: GenerationApi, body: BodyIndex, fields: Fields): Obstacle | undefined {
+function findObstacle(api: GenerationApi, body: BodyIndex, fields: Fields): Obstacle | undefined {
   if (fields.use_beam_search) return { reason: "beam_search", field: "use_beam_search", got: true };
   if ((fields.n ?? 1) > 1) return { reason: "several_choices", field: "n", got: fields.n };
   if (body.raw("prompt_logprobs")) {

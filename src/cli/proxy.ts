@@ -1,7 +1,6 @@
 // The composition root: builds a proxy from checked settings.
 
 import type { AddressInfo } from "node:net";
-import { setTimeout as sleep } from "node:timers/promises";
 import { hostAndPort, isLoopback } from "../address.ts";
 import { ByteBudget } from "../api/byte-budget.ts";
 import { ConfigError } from "../config/layer.ts";
@@ -11,7 +10,6 @@ import type { settings as settingTable } from "../config/settings.ts";
 import type { Connector, Role } from "../connectors/connector.ts";
 import type { Deadlines, Services } from "../exchange/services.ts";
 import { Watchdog } from "../exchange/watchdog.ts";
-import { Fault } from "../faults/fault.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
 import { Fleet } from "../fleet/fleet.ts";
 import { Admission } from "../scheduler/admission.ts";
@@ -21,6 +19,7 @@ import { Scheduler } from "../scheduler/scheduler.ts";
 import { Access } from "../server/access.ts";
 import { guardRoutes, serveRoutes } from "../server/routes.ts";
 import { createServer } from "../server/server.ts";
+import { shutDown } from "../server/shutdown.ts";
 import type { Logger } from "../telemetry/log.ts";
 import { Metrics } from "../telemetry/metrics.ts";
 
@@ -117,34 +116,6 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
   const url = `${secrets.tls ? "https" : "http"}://${hostAndPort(host, (app.server.address() as AddressInfo).port)}`;
   logger.info({ url, connector: options.connector.name, policy: settings.policy }, "listening");
 
-  async function stop(hurry: AbortSignal): Promise<void> {
-    const { watchdog, fleet } = services;
-    status.isStopping = true;
-    logger.info({ delay: settings.shutdown_delay, drain: settings.drain_timeout }, "stopping");
-    await waitUntil(() => hurry.aborted, toMs(settings.shutdown_delay));
-    let isClosed = false;
-    void app.close().then(() => (isClosed = true));
-    // A caller may connect and send nothing, which Node does not count as idle.
-    const isDrained = () => {
-      app.server.closeIdleConnections();
-      return watchdog.size === 0 && (isClosed || services.replyBudget.held === 0);
-    };
-    await waitUntil(() => isDrained() || hurry.aborted, toMs(settings.drain_timeout));
-    watchdog.stopAll(
-      new Fault("no_engine_available", "The proxy stopped before this request ended (--drain-timeout)."),
-    );
-    // Time for error events to go out, and for legs that are safe to close to be closed in order.
-    await waitUntil(() => isDrained() && isClosed, 500);
-    if (watchdog.size > 0)
-      logger.warn({ legs: watchdog.size }, "closing unfinished legs; raise --drain-timeout");
-    app.server.closeAllConnections();
-    await fleet.stop();
-  }
-
-  return { url, stop };
-}
-
-async function waitUntil(condition: () => boolean, limitMs: number): Promise<void> {
-  const deadline = performance.now() + limitMs;
-  while (!condition() && performance.now() < deadline) await sleep(20);
+  const times = { delayMs: toMs(settings.shutdown_delay), drainMs: toMs(settings.drain_timeout) };
+  return { url, stop: (hurry) => shutDown(app.server, services, status, times, hurry) };
 }

@@ -62,7 +62,7 @@ export function entriesFromWords(words: readonly string[]): Record<string, unkno
     if (entry && key) {
       const name = key.replaceAll("-", "_");
       entry[name] = name === "remote_hosts" ? value.split(",").filter(Boolean) : value;
-    } else if (entry && !/[:/]|[a-z]\.|\.\d+\./i.test(word)) {
+    } else if (entry && !("bootstrap_port" in entry) && !/[:/]|[a-z]\.|\.\d+\./i.test(word)) {
       entry.bootstrap_port = word.toLowerCase() === "none" ? undefined : word;
     } else entries.push({ url: word });
   }

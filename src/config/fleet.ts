@@ -78,6 +78,11 @@ function checkAdvertised(engine: Placed, connector: Connector): string[] {
   const mistakes = (connector.crossCheck?.(params) ?? []).map(
     ({ path, message }) => at(asSetting(path)) + asSetting(message.slice(path.length)),
   );
+  if (engine.spec.role === "decode" && engine.spec.settings.bootstrap_port) {
+    mistakes.push(
+      `${at("bootstrap_port")} is for prefill engines. Remove it; the HTTP port goes in the URL.`,
+    );
+  }
   if (isWildcard(String(params.remote_host))) {
     mistakes.push(
       `${at("url")} has a wildcard host, which a peer cannot dial. Use the engine's own address.`,
@@ -93,6 +98,13 @@ function clash({ spec, at }: Placed, { spec: other }: Placed, { lookup }: Connec
     return [`${at("url")}: ${url} is listed twice with different settings. Keep one.`];
   }
   if (spec.name === other.name) return [`${at("name")}: two engines are named ${spec.name}. Rename one.`];
+  const [size = 1, otherSize = 1] = [spec.settings.tp_size, other.settings.tp_size];
+  if (spec.role !== other.role && Math.max(size, otherSize) % Math.min(size, otherSize) !== 0) {
+    const fix = "Run the engines with sizes of which one divides the other.";
+    return [
+      `${at("tp_size")} is ${size}, and ${other.name} has ${otherSize}, so KV cannot move between them. ${fix}`,
+    ];
+  }
   if (!lookup || spec.role !== "prefill" || other.role !== "prefill") return [];
   const [mine, theirs] = [lookup.url(spec), lookup.url(other)];
   if (mine.port !== theirs.port || canonicalHost(spec.address.host) !== canonicalHost(other.address.host))

@@ -1,8 +1,7 @@
 // Checks of parameters that someone else wrote: a caller's, or a whole leg from another router.
 
 import type { BodyIndex } from "../api/body-index.ts";
-import { readFields } from "../api/fields.ts";
-import { findObstacle, type GenerationApi, obstacleProblem } from "../api/generation.ts";
+import { type GenerationApi, obstacleProblem, readGeneration } from "../api/generation.ts";
 import { refuseNestedParams } from "../api/smuggling.ts";
 import { Fault } from "../faults/fault.ts";
 import { type Problem, problem } from "../faults/problem.ts";
@@ -114,7 +113,7 @@ export function checkLegBody(
   }
   if (problems.length > 0) throw Fault.from("invalid_kv_transfer_params", problems);
   if (!legOf(params)) return false;
-  const obstacle = findObstacle(api, body, readFields(body));
+  const { obstacle } = readGeneration(api, body);
   if (obstacle) throw Fault.from("cannot_disaggregate", [obstacleProblem(obstacle)]);
   return true;
 }

@@ -4,7 +4,7 @@ import { hideAddresses } from "../address.ts";
 import { type EngineError, readError } from "../api/replies.ts";
 import { Fault } from "../faults/fault.ts";
 import { type Problem, shorten } from "../faults/problem.ts";
-import type { Engine } from "../fleet/engine.ts";
+import type { Engine, Outage } from "../fleet/engine.ts";
 
 /** An engine's whole reply. */
 export interface Reply {
@@ -52,6 +52,12 @@ export function engineFailed(engine: Engine, what: string, kind: FailureKind = "
 export function timedOut(engine: Engine, what: string, ms: number, fix: string): Failure {
   const summary = `${named(engine)} ${what} within ${ms / 1000} s. ${fix}`;
   return { kind: "timeout", engine, summary, fault: new Fault("engine_timeout", summary) };
+}
+
+export function unreachable(engine: Engine, { outage, reason }: { outage: Outage; reason: string }): Failure {
+  if (outage !== "silent") return engineFailed(engine, `cannot be reached: ${reason}`, "lost");
+  const summary = `${named(engine)} did not accept a connection. Check the network to it, or raise --connect-timeout.`;
+  return { kind: "lost", engine, summary, fault: new Fault("engine_timeout", summary) };
 }
 
 /** An error status, or an error in the place of a token. */

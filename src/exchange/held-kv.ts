@@ -4,6 +4,8 @@ import type { Services } from "./services.ts";
 
 // A decode engine that got the KV just before the prefill engine was lost has this long to show it.
 const lastChanceMs = 1000;
+// An engine that is shutting down refuses connections while its workers still confirm transfers.
+const windDownMs = 10_000;
 
 /** KV that a prefill engine holds for a decode leg, and what follows for that leg. */
 export class HeldKv {
@@ -13,6 +15,7 @@ export class HeldKv {
   readonly #deaths: number | undefined;
   readonly #since = performance.now();
   #lostAt: number | undefined;
+  #goneAt: number | undefined;
 
   constructor(services: Services, holder?: Engine) {
     this.#services = services;
@@ -32,7 +35,10 @@ export class HeldKv {
   /** Closing makes the decode engine release the KV, and the prefill's confirmation of that crashes it. */
   forbidsClosing(now: number): boolean {
     const { connector, deadlines } = this.#services;
-    return connector.fragileDecode && !this.isGone && now - this.#since < deadlines.kvHold;
+    if (!connector.fragileDecode || now - this.#since >= deadlines.kvHold) return false;
+    if (!this.isGone) return true;
+    this.#goneAt ??= now;
+    return this.#holder?.outage !== undefined && now - this.#goneAt < windDownMs;
   }
 
   /** A reason to stop waiting for a decode leg whose KV may never come. */

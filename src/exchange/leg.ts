@@ -1,11 +1,19 @@
 import type { IncomingHttpHeaders } from "node:http";
-import type { Dispatcher } from "undici";
+import type { Dispatcher, Pool } from "undici";
 import { HeldBytes } from "../api/byte-budget.ts";
 import { Fault } from "../faults/fault.ts";
 import type { Rank } from "../fleet/engine.ts";
-import { diagnose, errorCode } from "../fleet/probe.ts";
+import { diagnose, errorCode, isReset } from "../fleet/probe.ts";
 import type { Wait } from "./call.ts";
-import { engineFailed, type Failure, type Reply, reportedError, stopped, timedOut } from "./failure.ts";
+import {
+  engineFailed,
+  type Failure,
+  type Reply,
+  reportedError,
+  stopped,
+  timedOut,
+  unreachable,
+} from "./failure.ts";
 import type { HeldKv } from "./held-kv.ts";
 import { Relay, type RelayOptions } from "./relay.ts";
 import type { Services } from "./services.ts";
@@ -43,6 +51,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   readonly #services: Services;
   readonly #rank: Rank;
   readonly #options: LegOptions;
+  readonly #pool: Pool;
   readonly #startedAt = performance.now();
   #resolve: ((result: LegResult) => void) | undefined;
   #upload: HeldBytes | undefined;
@@ -72,6 +81,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
       headers["content-length"] = String(body.pieces.reduce((sum, { length }) => sum + length, 0));
     }
     const { pool, address } = rank.engine;
+    this.#pool = pool;
     const method = body ? "POST" : "GET";
     pool.dispatch(
       { method, path: address.basePath + path, headers, body: body && sendable(body.pieces) },
@@ -93,6 +103,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   interrupt(failure: Failure): void {
     if (!this.#resolve) return;
     this.#settle(this.#controller ? failure : { ...failure, unsent: true });
+    if (this.#hasAnswered) this.#closeAt = 0;
     if (!this.#controller) this.#end();
     else this.#closeIfSafe(performance.now());
   }
@@ -163,13 +174,15 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   onResponseError(_controller: unknown, error: Error): void {
     const { engine } = this.#rank;
     const code = errorCode(error);
-    const finding = this.#controller || error === closed ? undefined : diagnose(code);
+    const unsent = !this.#controller;
+    const finding = unsent && error !== closed && !isReset(code) ? diagnose(code) : undefined;
     if (finding) engine.markOut(finding.outage, finding.reason);
+    if (isReset(code) && !this.#head && !this.#relay) engine.dropIdleConnections(this.#pool);
     if (this.#resolve) {
       const failure = finding
-        ? engineFailed(engine, `cannot be reached: ${finding.reason}`, "lost")
+        ? unreachable(engine, finding)
         : engineFailed(engine, `lost its connection (${code})`);
-      this.#settle({ ...failure, unsent: !this.#controller });
+      this.#settle({ ...failure, unsent });
     }
     this.#end();
   }

@@ -53,7 +53,7 @@ export class Engine implements EngineSpec {
   readonly address: EngineAddress;
   readonly settings: PeerSettings;
   readonly url: string;
-  readonly pool: Pool;
+  pool: Pool;
   ranks: readonly Rank[];
 
   outage: Outage | undefined = "unfit";
@@ -82,10 +82,14 @@ export class Engine implements EngineSpec {
     this.url = address.origin + address.basePath;
     this.#options = options;
     this.ranks = Array.from({ length: settings.dp_size ?? 1 }, (_, rank) => new Rank(this, rank));
-    // Deadlines are the exchange's, and admission is the scheduler's.
-    const connect = { timeout: options.connectTimeoutMs, ca: options.ca };
-    this.pool = new Pool(address.origin, { ...keepAlive, connect, headersTimeout: 0, bodyTimeout: 0 });
-    this.pool.on("connect", () => this.connections++);
+    this.pool = this.#newPool();
+  }
+
+  /** One stale connection means that the other idle ones are too. Those in use are left to finish. */
+  dropIdleConnections(stale: Pool): void {
+    if (stale !== this.pool || stale.destroyed) return;
+    this.pool = this.#newPool();
+    void stale.close();
   }
 
   get usable(): boolean {
@@ -152,5 +156,12 @@ export class Engine implements EngineSpec {
     if (this.#warned.has(message) || this.#warned.size >= 32) return;
     this.#warned.add(message);
     this.#options.logger.warn({ engine: this.name, url: this.url }, `${this.name}: ${message}`);
+  }
+
+  #newPool(): Pool {
+    const connect = { timeout: this.#options.connectTimeoutMs, ca: this.#options.ca };
+    // Deadlines are the exchange's, and admission is the scheduler's.
+    const pool = new Pool(this.address.origin, { ...keepAlive, connect, headersTimeout: 0, bodyTimeout: 0 });
+    return pool.on("connect", () => this.connections++);
   }
 }

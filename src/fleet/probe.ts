@@ -1,4 +1,5 @@
 import type { Dispatcher } from "undici";
+import type { Outage } from "./engine.ts";
 
 const timeoutMs = 5000;
 const maxReplyBytes = 4 * 1024 * 1024;
@@ -14,12 +15,17 @@ export function errorCode(error: unknown): string {
   return String(typeof code === "string" ? code : name);
 }
 
-/** A small GET. It is tried twice after a reset, which may only mean a stale keep-alive socket. */
+/** A reset may mean no more than a stale keep-alive socket. */
+export function isReset(code: string): boolean {
+  return ["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"].includes(code);
+}
+
+/** A small GET, tried twice after a reset. */
 export async function probe(dispatcher: Dispatcher, url: URL, authorization?: string): Promise<ProbeReply> {
   try {
     return await get(dispatcher, url, authorization);
   } catch (error) {
-    if (!["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"].includes(errorCode(error))) throw error;
+    if (!isReset(errorCode(error))) throw error;
     return get(dispatcher, url, authorization);
   }
 }
@@ -46,12 +52,20 @@ async function get(dispatcher: Dispatcher, url: URL, authorization: string | und
   }
 }
 
-// These are this machine's shortages, and say nothing about an engine.
-const localShortages = ["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS", "ENOMEM"];
+// These say nothing about an engine.
+const localErrors = [
+  "EMFILE",
+  "ENFILE",
+  "EADDRNOTAVAIL",
+  "ENOBUFS",
+  "ENOMEM",
+  "UND_ERR_INVALID_ARG",
+  "UND_ERR_CLOSED",
+];
 
 /** What an error in reaching an engine says about it, if anything. */
-export function diagnose(code: string): { outage: "gone" | "silent" | "unfit"; reason: string } | undefined {
-  if (localShortages.includes(code)) return undefined;
+export function diagnose(code: string): { outage: Outage; reason: string } | undefined {
+  if (localErrors.includes(code)) return undefined;
   if (code === "ECONNREFUSED") return { outage: "gone", reason: "it refuses connections" };
   if (/TIMEOUT|TIMEDOUT|UNREACH/i.test(code)) return { outage: "silent", reason: "it does not answer" };
   if (/ENOTFOUND|EAI_/.test(code)) return { outage: "unfit", reason: "its host name does not resolve" };

@@ -5,6 +5,7 @@ import { Fault } from "../faults/fault.ts";
 import type { Route } from "./routes.ts";
 import { type Front, serveCall } from "./serve-call.ts";
 import { addStatusRoutes, type Status } from "./status-routes.ts";
+import { takeOver } from "./take-over.ts";
 
 export interface ServerOptions {
   readonly routes: readonly Route[];
@@ -20,7 +21,7 @@ export function createServer(front: Front, options: ServerOptions): FastifyInsta
   const serve = (route: Route | Fault, request: FastifyRequest, reply: FastifyReply) => {
     // Once stopping, each caller is sent elsewhere for its next request.
     if (status.isStopping) reply.raw.setHeader("connection", "close");
-    void serveCall(front, route, request.raw, reply.hijack().raw);
+    takeOver(reply, (response) => serveCall(front, route, request.raw, response));
   };
   const served = routes.map(({ method, path }) => `${method} ${path}`).join(", ");
   const notFound = new Fault(

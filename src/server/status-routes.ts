@@ -4,6 +4,7 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { Responder } from "../exchange/responder.ts";
 import { Fault } from "../faults/fault.ts";
 import type { Front } from "./serve-call.ts";
+import { takeOver } from "./take-over.ts";
 
 export interface Status {
   isStopping: boolean;
@@ -16,15 +17,16 @@ export function addStatusRoutes(app: FastifyInstance, { services, access }: Fron
 
   const answering =
     (answer: (responder: Responder, request: FastifyRequest) => void | Promise<void>) =>
-    async (request: FastifyRequest, reply: FastifyReply) => {
-      const responder = new Responder(reply.hijack().raw, {}, replyBudget);
-      try {
-        access.checkOrigin(request.headers, responder.headers);
-        await answer(responder, request);
-      } catch (error) {
-        responder.sendFault(error instanceof Fault ? error : new Fault("internal_error"));
-      }
-    };
+    (request: FastifyRequest, reply: FastifyReply) =>
+      takeOver(reply, async (response) => {
+        const responder = new Responder(response, {}, replyBudget);
+        try {
+          access.checkOrigin(request.headers, responder.headers);
+          await answer(responder, request);
+        } catch (error) {
+          responder.sendFault(error instanceof Fault ? error : new Fault("internal_error"));
+        }
+      });
   const sendOk = (responder: Responder) =>
     responder.send(200, "application/json", [Buffer.from('{"status":"ok"}')]);
   const sendReadiness = (responder: Responder) => {

@@ -1,7 +1,9 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { askThenLeave, chat, open, read } from "../support/client.ts";
 import { until } from "../support/command.ts";
+import { replyWith } from "../support/mischief.ts";
 import { test } from "../support/stack.ts";
 
 const streamed = chat("Hi", { stream: true });
@@ -38,6 +40,18 @@ describe.concurrent("on SIGTERM the proxy", () => {
     await until(() => prefill.pinned.size === 0);
     expect((await fetch(`${decode.url}/health`)).status).toBe(200);
     expect(decode.crashes).toEqual([]);
+  });
+
+  test("lets a slow caller read a finished reply", async ({ start }) => {
+    const { proxy, decode } = await start();
+    const text = "x".repeat(30_000_000);
+    decode.misbehave = () => replyWith(200, { choices: [{ text }] });
+    const response = await open(proxy.url, chat());
+    proxy.child.kill("SIGTERM");
+    await until(() => proxy.lines.join().includes("stopping"));
+    await sleep(700);
+    expect((await read(response)).text).toHaveLength(text.length);
+    expect(await proxy.exited).toBe(0);
   });
 
   test("ends a stream that outlasts the drain with an error event", async ({ start }) => {

@@ -100,6 +100,8 @@ test.each([
 
 test.each([
   ["--prefill p:1 70000 --decode d:2", 'bootstrap_port is "70000", out of range'],
+  ["--prefill p:1 --decode d 8020", "the HTTP port goes in the URL"],
+  ["--connector moriio --prefill p:1 tp_size=4 --decode d:2 tp_size=6", "one divides the other"],
   ["--prefill 8010 --decode d:2", "a port alone"],
   ["--prefill 2001:db8::1:8010 --decode d:2", "without brackets"],
   ["--prefill http:/p:1 --decode d:2", "an engine's address"],

@@ -123,23 +123,36 @@ describe.concurrent("failover", () => {
     await until(async () => (await stack.ask(chat())).headers["x-pd-prefill"] === "prefill-0");
   });
 
-  test("11: idle connections are dropped before vLLM would, and a reset one is retried", async ({
-    start,
-  }) => {
-    const { decode, ask } = await start({ decode: { pace: { queueMs: 100 } } });
-    const idleTimes = [];
+  test("11: the proxy closes idle connections itself, whatever the engine offers", async ({ start }) => {
+    const { decode, ask } = await start();
+    let closedByProxy = 0;
     decode.misbehave = () => ({
       respond(response) {
-        const { socket } = response;
-        response.setHeader("keep-alive", "timeout=60");
-        setTimeout(() => response.end("{}"), 200);
-        socket.once("end", () => idleTimes.push(socket));
+        response.socket.once("end", () => closedByProxy++);
+        response.setHeader("connection", "keep-alive").setHeader("keep-alive", "timeout=60");
+        setTimeout(() => response.end("{}"), 500);
       },
     });
     await Promise.all([1, 2, 3, 4].map(() => ask(chat())));
-    await until(() => idleTimes.length >= 2, "the proxy to close idle connections");
-    decode.misbehave = once(reset);
+    await until(() => closedByProxy >= 2);
+  });
+
+  test("a pool full of stale connections costs one retry", async ({ start }) => {
+    const { prefill, ask } = await start();
+    const stale = new Set();
+    const answer = (response) => response.end('{"choices":[{"finish_reason":"stop"}]}');
+    prefill.misbehave = () => ({
+      respond(response) {
+        stale.add(response.socket);
+        setTimeout(answer, 500, response);
+      },
+    });
+    await Promise.all(Array.from({ length: 8 }, () => ask(chat())));
+    prefill.misbehave = () => ({
+      respond: (response) => (stale.has(response.socket) ? response.destroy() : answer(response)),
+    });
     expect((await ask(chat())).text).toBe(answerTo(chat()));
+    expect(prefill.legs.length).toBeLessThanOrEqual(10);
   });
 
   test("a decode engine that refuses the connection costs no second prefill", async ({ start }) => {

@@ -129,6 +129,22 @@ describe.concurrent("limits", () => {
     expect(received).toBeGreaterThan(2 * stalledAt);
   });
 
+  test("pipelined requests are answered in order, and leave nothing behind when their caller goes", async ({
+    start,
+  }) => {
+    const stack = await start({ decode: { pace: { tokenMs: 20 } } });
+    const body = JSON.stringify(chat("Hi", { stream: true }));
+    const requests = `${head(body.length)}${body}GET /health HTTP/1.1\r\nhost: x\r\n\r\n`.repeat(2);
+    const answers = await text(
+      sendRaw(stack, `${requests}GET /version HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n`),
+    );
+    expect(answers.match(/DONE|"ok"|simulated/g)).toEqual(["DONE", '"ok"', "DONE", '"ok"', "simulated"]);
+    const leaving = sendRaw(stack, requests);
+    await until(() => stack.decode.legs.length > 2);
+    leaving.destroy();
+    await stack.expectAtRest();
+  });
+
   test("an endless reply or event is cut off", async ({ start }) => {
     const stack = await start({ flags: ["--max-reply-size", "1MiB"] });
     for (const [engine, type] of [
