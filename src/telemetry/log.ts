@@ -25,11 +25,10 @@ export async function createLog(level: string, readable: boolean): Promise<Log> 
     serializers: { err: stdSerializers.err },
   };
   if (readable) {
-    const { prettyFactory } = await import("pino-pretty");
-    const prettify = prettyFactory({ singleLine: true });
+    const { forTerminal } = await import("./terminal.ts");
     const terminal = destination({ sync: true });
     return {
-      logger: pino(options, { write: (line) => terminal.write(prettify(line)) }),
+      logger: pino(options, { write: (line) => terminal.write(forTerminal(line)) }),
       close: async () => {},
     };
   }

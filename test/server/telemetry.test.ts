@@ -1,4 +1,5 @@
 import { expect } from "vitest";
+import { forTerminal } from "../../src/telemetry/terminal.ts";
 import { chat } from "../support/client.ts";
 import { once, replyWith } from "../support/mischief.ts";
 import { test } from "../support/stack.ts";
@@ -37,6 +38,10 @@ test("a request has one log line, reply headers and metrics", async ({ start }) 
     ],
   });
   expect(proxy.lines.filter((line) => line.includes(reply.headers["x-request-id"]))).toHaveLength(1);
+  const readable = forTerminal(JSON.stringify(await proxy.logOf(reply)));
+  expect(readable).toMatch(
+    /200 ok \/v1\/chat\/completions \| total \d+ ms.*status 500.*prefill-0 \(127.0.0.1 \d+ \d+\) → decode-0.*\n$/,
+  );
   expect(proxy.lines.join()).not.toContain("quoting the prompt");
   expect(proxy.log().find(({ engine }) => engine === "decode-0").advertised).toMatchObject(advertised.decode);
 
