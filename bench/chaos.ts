@@ -9,7 +9,7 @@ const { values } = parseArgs({
   options: {
     requests: { type: "string", default: "25000" },
     seed: { type: "string", default: "1" },
-    "max-seconds": { type: "string", default: "180" },
+    "max-seconds": { type: "string", default: "120" },
     proxy: { type: "string", multiple: true, default: ["pd-proxy", "vllm-router"] },
   },
 });

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { SimulatedEngine } from "../../src/simulator/engine.ts";
 import { answerTo, readPrompt } from "../../src/simulator/model.ts";
 import { ask, chat } from "../../test/support/client.ts";
-import { metricIn, until } from "../../test/support/command.ts";
+import { until, workCounted } from "../../test/support/command.ts";
 import { contenders, startContender } from "../support/proxies.ts";
 import { seededRandom } from "../support/random.ts";
 import { Faults } from "./faults.ts";
@@ -88,21 +88,10 @@ export async function runChaos({
   faults.stop();
   await inflicting;
 
-  const stillCounted = async () => {
-    const text = await (await fetch(`${proxy.url}/metrics`)).text();
-    const gauges = [
-      "engine_load",
-      "engine_detached_legs",
-      "requests_in_flight",
-      "requests_queued",
-      "held_bytes",
-    ];
-    return gauges.reduce((sum, gauge) => sum + Math.abs(metricIn(text, `pd_proxy_${gauge}`)), 0);
-  };
   const isAtRest = async () =>
-    engines.every(({ pinned }) => pinned.size === 0) && (await stillCounted()) === 0;
+    engines.every(({ pinned }) => pinned.size === 0) && (await workCounted(proxy.url)) === 0;
   await until(isAtRest, "rest", 3 * holdMs).catch(() => {});
-  const counted = name === "pd-proxy" ? await stillCounted() : undefined;
+  const counted = name === "pd-proxy" ? await workCounted(proxy.url) : undefined;
   const crashes = engines.flatMap((engine) => engine.crashes).length;
   await proxy.stop();
   for (const engine of engines) engine.kill();

@@ -44,6 +44,12 @@ export function stopped(fault?: Fault): Failure {
   return { kind: "stopped", summary: fault?.message ?? "The caller left.", fault };
 }
 
+export function noRoomForReply(): Failure {
+  return stopped(
+    new Fault("overloaded", "The memory for replies is full (--max-held-bytes). Retry shortly."),
+  );
+}
+
 export function engineFailed(engine: Engine, what: string, kind: FailureKind = "broken"): Failure {
   const summary = `${named(engine)} ${what}.`;
   return { kind, engine, summary, fault: new Fault("engine_failed", summary) };

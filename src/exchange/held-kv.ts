@@ -27,6 +27,10 @@ export class HeldKv {
     return this.#holder?.deaths !== this.#deaths;
   }
 
+  get isInDoubt(): boolean {
+    return this.isGone || this.#holder?.outage !== undefined;
+  }
+
   /** Expired blocks may hold another request's KV. The margin is the decode engine's time to fetch them. */
   isTooOldToSend(now: number): boolean {
     return now - this.#since > 0.9 * this.#services.deadlines.kvHold;
@@ -44,7 +48,7 @@ export class HeldKv {
   /** A reason to stop waiting for a decode leg whose KV may never come. */
   loss(now: number, isStreamed: boolean): Failure | undefined {
     const holder = this.#holder;
-    if (!holder || !(this.isGone || holder.outage)) {
+    if (!holder || !this.isInDoubt) {
       this.#lostAt = undefined;
       return undefined;
     }

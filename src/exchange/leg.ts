@@ -1,16 +1,15 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { Dispatcher, Pool } from "undici";
 import { HeldBytes } from "../api/byte-budget.ts";
-import { Fault } from "../faults/fault.ts";
 import type { Rank } from "../fleet/engine.ts";
 import { diagnose, errorCode, isReset } from "../fleet/probe.ts";
 import type { Wait } from "./call.ts";
 import {
   engineFailed,
   type Failure,
+  noRoomForReply,
   type Reply,
   reportedError,
-  stopped,
   timedOut,
   unreachable,
 } from "./failure.ts";
@@ -192,9 +191,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     if (held === "held") return;
     this.#settle(
       held === "no room"
-        ? stopped(
-            new Fault("overloaded", "The memory for replies is full (--max-held-bytes). Retry shortly."),
-          )
+        ? noRoomForReply()
         : engineFailed(this.#rank.engine, "sent a reply too large to hold (--max-reply-size)"),
     );
     this.#controller?.abort(closed);
@@ -236,9 +233,13 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   }
 
   #closeIfSafe(now: number): void {
-    const mustStay = !this.#hasAnswered && this.#options.kv?.forbidsClosing(now);
-    if (mustStay) this.detach();
-    else if (now >= this.#closeAt) this.#controller?.abort(closed);
+    const { kv } = this.#options;
+    if (this.#hasAnswered || !kv?.forbidsClosing(now)) {
+      if (now >= this.#closeAt) this.#controller?.abort(closed);
+    } else if (!kv.isInDoubt) {
+      // Legs left over from a prefill engine's outage must not put the decode engines out as well.
+      this.detach();
+    }
   }
 
   #settle(result: LegResult): void {

@@ -98,13 +98,8 @@ async function runDecode(pairing: Pairing, prefilled: Prefilled, failover: Failo
     const answer = answerFor(pairing, prefilled, decode, generation);
     failure = await answerFrom(call, failover, attempt, decode, answer);
     if (!failure || call.committed) return failure;
-    if (
-      failure.unsent &&
-      failure.engine?.outage &&
-      failure.engine === decode.engine &&
-      answer.kv &&
-      !bindsDecode
-    ) {
+    const wasUnreachable = failure.unsent && failure.engine === decode.engine && decode.engine.outage;
+    if (wasUnreachable && answer.kv && !bindsDecode) {
       failover.note(failure);
       continue;
     }

@@ -67,6 +67,17 @@ describe.concurrent("a Mooncake decode leg", () => {
     await stack.expectAtRest();
   });
 
+  test("that is left over from a dead prefill engine does not put its decode engine out", async ({
+    start,
+  }) => {
+    const stack = await start({ connector: "mooncake", prefills: 2, flags: ["--max-detached-legs", "1"] });
+    stack.decode.misbehave = () => (stack.decode.legs.length === 1 ? silence : undefined);
+    const reply = stack.ask(chat());
+    await until(() => stack.decode.legs.length);
+    stack.prefill.kill();
+    expect(await reply).toMatchObject({ status: 200, headers: { "x-pd-prefill": "prefill-1" } });
+  });
+
   test("that hangs keeps new work off its engine, until the prefill's hold expires", async ({ start }) => {
     const stack = await start({
       connector: "mooncake",

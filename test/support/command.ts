@@ -58,6 +58,19 @@ export function metricIn(text, name, labels = "") {
     .reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
 }
 
+/** The sum of the proxy's gauges of work in hand, which is 0 at rest. */
+export async function workCounted(url) {
+  const text = await (await fetch(`${url}/metrics`)).text();
+  const gauges = [
+    "engine_load",
+    "engine_detached_legs",
+    "requests_in_flight",
+    "requests_queued",
+    "held_bytes",
+  ];
+  return gauges.reduce((sum, gauge) => sum + Math.abs(metricIn(text, `pd_proxy_${gauge}`)), 0);
+}
+
 export async function startProxy(args, options = {}) {
   const run = launch([...args, "--port", "0"], options);
   const log = () => run.lines.filter((line) => line.startsWith("{")).map((line) => JSON.parse(line));

@@ -1,7 +1,7 @@
 import { test as base, expect } from "vitest";
 import { SimulatedEngine } from "../../src/simulator/engine.ts";
 import { ask } from "./client.ts";
-import { startProxy, until } from "./command.ts";
+import { startProxy, until, workCounted } from "./command.ts";
 
 /** A simulated engine that remembers its requests, and has generations go wrong as `misbehave` says. */
 export async function startEngine(options) {
@@ -50,15 +50,8 @@ export async function startStack(options = {}) {
     },
     /** Nothing crashed, and nothing stays pinned, running or counted. */
     async expectAtRest() {
-      const gauges = [
-        "engine_load",
-        "engine_detached_legs",
-        "requests_in_flight",
-        "requests_queued",
-        "held_bytes",
-      ];
       await until(() => engines.every(({ pinned, running }) => pinned.size + running === 0), "idle engines");
-      for (const gauge of gauges) await until(async () => (await proxy.metric(gauge)) === 0, `${gauge} = 0`);
+      await until(async () => (await workCounted(proxy.url)) === 0, "gauges of zero");
       expect(engines.flatMap(({ crashes }) => crashes)).toEqual([]);
     },
     async stop() {
