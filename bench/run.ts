@@ -62,10 +62,8 @@ async function measureRequests(name: string, proxy, workload: string): Promise<v
     },
     { callers: 1, seconds },
   );
-  for (const share of [50, 99]) {
-    const added = percentile(times.proxied, share / 100) - percentile(times.direct, share / 100);
-    note(["latency", `${workload}, p${share}`, name], added);
-  }
+  // The tails are the load generator's own pauses, so only the medians can be compared.
+  note(["latency", workload, name], percentile(times.proxied, 0.5) - percentile(times.direct, 0.5));
 }
 
 async function measureTokens(name: string, proxy): Promise<void> {
@@ -110,6 +108,6 @@ function rowsOf(table: string) {
 
 console.log(`Median (lowest–highest) of ${rounds} rounds with seed ${seed} on ${machine()}`);
 printTable("CPU, in µs per request or token", rowsOf("cpu"));
-printTable("Added latency, in ms", rowsOf("latency"));
+printTable("Median added latency, in ms", rowsOf("latency"));
 printTable("Resident memory, in MiB", rowsOf("memory"));
 process.exit();
