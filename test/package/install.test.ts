@@ -22,6 +22,16 @@ function emptyFolder() {
   return folder;
 }
 
+function repositoryOfWorkingTree() {
+  const folder = emptyFolder();
+  cpSync(root, folder, {
+    recursive: true,
+    filter: (path) => !/^(node_modules|dist|\.venvs|\.git)$/.test(basename(path)),
+  });
+  sh("git init && git add . && git -c user.name=test -c user.email=test@example.com commit -m test", folder);
+  return folder;
+}
+
 async function expectDemoServes(options) {
   const demo = await startProxy(["demo", "--host", "127.0.0.1"], options);
   await demo.ready();
@@ -35,7 +45,7 @@ test.each([
     "npm pack",
     (folder) => `./${sh(`npm pack --silent --pack-destination ${folder}`, root).split("\n").at(-1)}`,
   ],
-  ["a git URL", () => `git+file://${root}`],
+  ["a git URL", () => `git+file://${repositoryOfWorkingTree()}`],
 ])("installed from %s, the demo serves and the validator imports", async (_source, specifier) => {
   const folder = emptyFolder();
   sh(`npm init -y && npm install ${specifier(folder)}`, folder);
