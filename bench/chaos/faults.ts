@@ -2,9 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { SimulatedEngine } from "../../src/simulator/engine.ts";
 import { readPrompt } from "../../src/simulator/model.ts";
 import { replyWith, reset, silence, withParams } from "../../test/support/mischief.ts";
-import type { seededRandom } from "../support/random.ts";
-
-type Random = ReturnType<typeof seededRandom>;
+import type { Random } from "../support/random.ts";
 
 const serverError = replyWith(500, {
   error: { message: "Injected", type: "InternalServerError", code: 500 },

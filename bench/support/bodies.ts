@@ -2,9 +2,7 @@
 
 import { answerTo } from "../../src/simulator/model.ts";
 import { chatPath } from "../../test/support/client.ts";
-import { seededRandom } from "./random.ts";
-
-type Random = ReturnType<typeof seededRandom>;
+import { type Random, seededRandom } from "./random.ts";
 
 const letters = "eeeetttaaaooiinnsshrrdllcumwfgypbvk";
 const word = ({ below, pick }: Random) =>
@@ -86,13 +84,13 @@ export interface Sample {
   readonly expected: string;
 }
 
-export function samplesOf(workload: string, seed: number, tokens = 4, stream = true): Sample[] {
+export function samplesOf(workload: string, seed: number, tokens = 4): Sample[] {
   const random = seededRandom(seed);
   return Array.from({ length: 4 }, () => {
     const request = {
       model: "demo",
       ...workloads[workload](random),
-      stream,
+      stream: true,
       max_tokens: tokens,
       ignore_eos: true,
     };

@@ -1,3 +1,5 @@
+export type Random = ReturnType<typeof seededRandom>;
+
 /** A seeded linear congruential generator: enough to make a run repeatable. */
 export function seededRandom(seed: number) {
   let state = seed >>> 0;

@@ -1,8 +1,7 @@
 // Server-sent events. Text here is latin1, one character per byte, so nothing is ever decoded.
 
-import { BodyIndex } from "./body-index.ts";
 import { type ByteBudget, HeldBytes } from "./byte-budget.ts";
-import { type EngineError, errorIn, ifReadable, type ReplyEditor } from "./replies.ts";
+import { type EngineError, type ReplyEditor, readReply } from "./replies.ts";
 
 const newline = 0x0a;
 const carriageReturn = 0x0d;
@@ -75,10 +74,7 @@ export function readEvents(events: string, edit: ReplyEditor | undefined, thorou
       continue;
     }
     const json = Buffer.from(data, "latin1");
-    const read = ifReadable(() => {
-      const reply = new BodyIndex(json);
-      return errorIn(reply) ?? edit?.(reply) ?? [json];
-    });
+    const read = readReply(json, edit);
     if (!Array.isArray(read)) return { text, hasData, end: read ? { ...read, json } : "malformed" };
     text += read[0] === json ? event : event.replace(data, () => Buffer.concat(read).toString("latin1"));
     hasData = true;

@@ -78,6 +78,14 @@ function asCount(value: unknown): number | undefined {
 /** Gives the pieces to send to the caller in place of a reply or an event's data. */
 export type ReplyEditor = (reply: BodyIndex) => Buffer[];
 
+/** The pieces to send to the caller, the error that the JSON reports, or undefined if it is unreadable. */
+export function readReply(json: Buffer, edit: ReplyEditor | undefined): Buffer[] | EngineError | undefined {
+  return ifReadable(() => {
+    const reply = new BodyIndex(json);
+    return errorIn(reply) ?? edit?.(reply) ?? [json];
+  });
+}
+
 /**
  * Removes transfer parameters, which hold addresses. After a transfer it also reports the prefill's
  * cache hits, because the decode engine counts every transferred token as cached.

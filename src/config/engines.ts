@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { type EngineAddress, parseEngineAddress } from "../address.ts";
 import { maxSize } from "../connectors/params/kinds.ts";
-import { engineName, integer, listOf, peerHost, port, type Value } from "./values.ts";
+import { engineName, integer, listOf, peerHost, port, schemasOf, type Value } from "./values.ts";
 
 export const engineUrl: Value<EngineAddress> = {
   schema: z
@@ -39,11 +39,7 @@ export const engineValues = {
   dp_size_local: size,
 };
 
-type Shape = { [Key in keyof typeof engineValues]: (typeof engineValues)[Key]["schema"] };
-const shape = Object.fromEntries(
-  Object.entries(engineValues).map(([key, { schema }]) => [key, schema]),
-) as Shape;
-const entrySchema = z.strictObject(shape).partial().extend({ url: engineUrl.schema });
+const entrySchema = z.strictObject(schemasOf(engineValues)).partial().extend({ url: engineUrl.schema });
 
 export type EngineEntry = z.infer<typeof entrySchema>;
 

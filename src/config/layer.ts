@@ -29,7 +29,7 @@ export function locateInWords(name: string, values: Layer["values"], [key, index
   return `${name} ${url}: ${String(field)}`;
 }
 
-export function readNamedFile(what: string, path: string | 0): Buffer {
+export function readNamedFile(what: string, path: string): Buffer {
   try {
     return readFileSync(path);
   } catch (error) {

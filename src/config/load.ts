@@ -4,6 +4,7 @@ import { readFlags } from "./flags.ts";
 import { ConfigError, type Layer } from "./layer.ts";
 import { describeIssues } from "./mistakes.ts";
 import { flagOf, type Setting } from "./settings.ts";
+import { schemasOf } from "./values.ts";
 
 export type SettingTable = Readonly<Record<string, Setting>>;
 export type Loaded<Table extends SettingTable> = { [Key in keyof Table]: z.output<Table[Key]["schema"]> };
@@ -36,8 +37,7 @@ export async function loadSettings<Table extends SettingTable>(
 }
 
 export function checkSettings<Table extends SettingTable>(table: Table, layer: Layer): Loaded<Table> {
-  const shape = Object.fromEntries(Object.entries(table).map(([key, { schema }]) => [key, schema]));
-  const { data, error } = z.strictObject(shape).safeParse(layer.values);
+  const { data, error } = z.strictObject(schemasOf<SettingTable>(table)).safeParse(layer.values);
   if (error) throw new ConfigError(...describeIssues(error.issues, table, layer));
   return data as Loaded<Table>;
 }

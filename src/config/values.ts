@@ -14,6 +14,11 @@ export interface Value<Output = unknown> {
   advise?(value: unknown): Advice | undefined;
 }
 
+export function schemasOf<Table extends Readonly<Record<string, Value>>>(table: Table) {
+  const schemas = Object.entries(table).map(([key, { schema }]) => [key, schema]);
+  return Object.fromEntries(schemas) as { [Key in keyof Table]: Table[Key]["schema"] };
+}
+
 const written = z.union([z.string(), z.number()]).transform((value) => String(value).trim());
 
 /** A number followed by one of `units`, in any letter case. */

@@ -1,7 +1,8 @@
 // The leg whose reply is the caller's answer.
 
-import { BodyIndex, type Edits } from "../api/body-index.ts";
-import { errorIn, ifReadable, type ReplyEditor } from "../api/replies.ts";
+import type { Edits } from "../api/body-index.ts";
+import { editorForCaller, type ReplyEditor, readReply } from "../api/replies.ts";
+import { withoutOwnedMembers } from "../api/smuggling.ts";
 import type { Rank } from "../fleet/engine.ts";
 import type { AttemptRecord } from "../telemetry/record.ts";
 import { type Call, msSince, type Upload } from "./call.ts";
@@ -18,6 +19,11 @@ export interface Answer {
   readonly generates: boolean;
   readonly editReply?: ReplyEditor;
   readonly kv?: HeldKv;
+}
+
+/** A generation by one engine alone, with no transfer. */
+export function plainAnswer(path: string): Answer {
+  return { path, generates: true, edits: withoutOwnedMembers, editReply: editorForCaller() };
 }
 
 export function legRequest(
@@ -105,10 +111,7 @@ function deadlineFor({ services, record }: Call, { generates, kv }: Answer): Leg
 }
 
 function checkedPieces({ engine }: Rank, { body }: Reply, edit: ReplyEditor | undefined): Buffer[] | Failure {
-  const read = ifReadable(() => {
-    const reply = new BodyIndex(body);
-    return errorIn(reply) ?? edit?.(reply) ?? [body];
-  });
+  const read = readReply(body, edit);
   if (!read) return engineFailed(engine, "sent a reply that is not a JSON object");
   return Array.isArray(read) ? read : embeddedError(engine, read, body);
 }

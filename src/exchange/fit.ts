@@ -10,15 +10,12 @@ export interface Demand {
   readonly tokens: number | undefined;
 }
 
-const lockedListMaxAgeMs = 5000;
-
-/** Reads the lists that the health checks have not got, as when only the caller has the engines' key. */
+/** The lists that the health checks have not got, as when only the caller has the engines' key. */
 export function modelListsToRead({ fleet, connector }: Services, engines: readonly Engine[]) {
   if (!connector.fragileDecode) return [];
-  const now = performance.now();
   return engines
     .map((engine) => fleet.monitorOf(engine).models)
-    .filter(({ isLocked, readAt }) => isLocked && now - readAt > lockedListMaxAgeMs);
+    .filter(({ isLocked, isStale }) => isLocked && isStale);
 }
 
 /** Why the decode engine would refuse, if it would. */

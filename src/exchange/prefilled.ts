@@ -64,8 +64,7 @@ export class Prefilled {
       for (const warning of handoff.warnings ?? []) engine.warnOnce(warning);
     }
 
-    const monitor = fleet.monitorOf(engine);
-    const reason = monitor.idsAreFresh ? undefined : await monitor.refreshIds();
+    const reason = await fleet.monitorOf(engine).refreshIds();
     if (reason) {
       engine.markOut("unfit", reason);
       return engineFailed(engine, `cannot be used: ${reason.replace(/\.$/, "")}`, "lost");

@@ -1,4 +1,4 @@
-import { EventFramer, readEvents } from "../api/events.ts";
+import { type EventBatch, EventFramer, readEvents } from "../api/events.ts";
 import type { ReplyEditor } from "../api/replies.ts";
 import type { Engine } from "../fleet/engine.ts";
 import type { Call } from "./call.ts";
@@ -76,7 +76,7 @@ export class Relay {
     return keptUp ? "flowing" : "behind";
   }
 
-  #failure(end: NonNullable<ReturnType<typeof readEvents>["end"]>): Failure {
+  #failure(end: NonNullable<EventBatch["end"]>): Failure {
     if (end === "done") return engineFailed(this.#engine, "ended its stream without a token");
     if (end === "malformed") return engineFailed(this.#engine, "sent an event that is not a JSON object");
     return this.started ? errorMidStream(this.#engine, end) : embeddedError(this.#engine, end, end.json);

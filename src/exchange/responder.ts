@@ -12,7 +12,6 @@ export class Responder {
   readonly headers: OutgoingHttpHeaders;
   readonly #response: ServerResponse;
   readonly #budget: ByteBudget;
-  #status: number | undefined;
 
   constructor(response: ServerResponse, headers: OutgoingHttpHeaders, budget: ByteBudget) {
     this.#response = response;
@@ -22,7 +21,7 @@ export class Responder {
 
   /** The status sent, if one was. */
   get status(): number | undefined {
-    return this.#status;
+    return this.#response.headersSent ? this.#response.statusCode : undefined;
   }
 
   get isOpen(): boolean {
@@ -32,7 +31,7 @@ export class Responder {
   send(status: number, contentType: string | undefined, pieces: readonly Buffer[]): void {
     if (!this.isOpen) return;
     const body = pieces.length === 1 ? (pieces[0] as Buffer) : Buffer.concat(pieces);
-    if (this.#status) {
+    if (this.status) {
       this.#endWithEvent(body);
       return;
     }
@@ -53,7 +52,7 @@ export class Responder {
   }
 
   startStream(contentType = "text/event-stream; charset=utf-8"): void {
-    if (this.#status || !this.isOpen) return;
+    if (this.status || !this.isOpen) return;
     this.headers["cache-control"] = "no-cache";
     this.headers["x-accel-buffering"] = "no";
     this.#writeHead(200, contentType);
@@ -85,7 +84,6 @@ export class Responder {
 
   #writeHead(status: number, contentType: string | undefined): void {
     if (contentType) this.headers["content-type"] = contentType;
-    this.#status = status;
     this.#response.writeHead(status, this.headers);
   }
 

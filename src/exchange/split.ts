@@ -2,9 +2,9 @@
 
 import { type Generation, type GenerationApi, prefillEdits } from "../api/generation.ts";
 import { editorForCaller, readError } from "../api/replies.ts";
-import { withoutOwnedMembers, withParams } from "../api/smuggling.ts";
+import { withParams } from "../api/smuggling.ts";
 import type { Rank } from "../fleet/engine.ts";
-import { type Answer, answerFrom, legRequest, rankHeader, recordEngine } from "./answer.ts";
+import { type Answer, answerFrom, legRequest, plainAnswer, rankHeader, recordEngine } from "./answer.ts";
 import { msSince } from "./call.ts";
 import type { Attempt } from "./exchange.ts";
 import type { Failover } from "./failover.ts";
@@ -130,7 +130,7 @@ function answerFor(
   }
   call.record.fallback = offer.fallback;
   release(pairing, prefilled);
-  return { path: api.path, generates: true, edits: withoutOwnedMembers, editReply: editorForCaller() };
+  return plainAnswer(api.path);
 }
 
 function release({ call }: Pairing, prefilled: Prefilled): void {

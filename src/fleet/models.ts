@@ -2,6 +2,8 @@ import { z } from "zod";
 import type { Engine } from "./engine.ts";
 import { probe } from "./probe.ts";
 
+const maxAgeMs = 5000;
+
 const modelList = z.object({
   data: z.array(z.object({ id: z.string(), max_model_len: z.number().nullish() })),
 });
@@ -14,10 +16,14 @@ export class ModelList {
   contextLength: number | undefined;
   /** Whether only a caller's key can read the list. */
   isLocked = false;
-  readAt = Number.NEGATIVE_INFINITY;
+  #readAt = Number.NEGATIVE_INFINITY;
 
   constructor(engine: Engine) {
     this.#engine = engine;
+  }
+
+  get isStale(): boolean {
+    return performance.now() - this.#readAt > maxAgeMs;
   }
 
   /** Undefined while the list is unknown. */
@@ -34,6 +40,6 @@ export class ModelList {
     const lengths = models.flatMap(({ max_model_len }) => max_model_len ?? []);
     this.#ids = new Set(models.map(({ id }) => id));
     this.contextLength = lengths.length > 0 ? lengths.reduce((a, b) => Math.min(a, b)) : undefined;
-    this.readAt = performance.now();
+    this.#readAt = performance.now();
   }
 }

@@ -7,7 +7,6 @@ import { diagnose, errorCode, probe } from "./probe.ts";
 export const checkIntervalMs = 500;
 // Counted in checks, not seconds, so that a pause of the proxy's own is not taken for silence.
 const checksUntilSilent = 10;
-const modelsMaxAgeMs = 5000;
 
 export interface MonitorOptions {
   /** Undefined for a guard, which only needs to know whether its engine is up. */
@@ -53,15 +52,13 @@ export class Monitor {
     this.#stopped = true;
   }
 
-  /** Whether the ranks' ids were read after the latest new connection, which a restart always causes. */
-  get idsAreFresh(): boolean {
-    return !this.#lookup || this.#connectionsAtLookup === this.#engine.connections;
-  }
-
-  /** Reads the ids again, and gives the reason if they cannot be had. */
+  /**
+   * Reads the ranks' ids again if a connection is newer than they are, as one always is after a restart.
+   * Gives the reason if they cannot be had.
+   */
   async refreshIds(): Promise<string | undefined> {
     const connections = this.#engine.connections;
-    while (this.#connectionsAtLookup < connections) {
+    while (this.#lookup && this.#connectionsAtLookup < connections) {
       const reason = await this.#sharedLookup();
       if (reason) return reason;
     }
@@ -92,8 +89,8 @@ export class Monitor {
 
   async #readModels(): Promise<void> {
     const { connections } = this.#engine;
-    const isStale = performance.now() - this.models.readAt > modelsMaxAgeMs && !this.models.isLocked;
-    if (!isStale && connections === this.#connectionsAtModels) return;
+    const isDue = this.models.isStale && !this.models.isLocked;
+    if (!isDue && connections === this.#connectionsAtModels) return;
     this.#connectionsAtModels = connections;
     await this.models.read(this.#options.authorization);
   }

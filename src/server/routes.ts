@@ -3,11 +3,11 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { BodyIndex } from "../api/body-index.ts";
 import { type GenerationApi, generationApis, obstacleProblem, readGeneration } from "../api/generation.ts";
-import { editorForCaller } from "../api/replies.ts";
 import { refuseNestedParams, withoutOwnedMembers } from "../api/smuggling.ts";
 import { checkLegBody, readCallerParams } from "../connectors/check.ts";
 import type { Role } from "../connectors/connector.ts";
 import type { Params } from "../connectors/params/parse.ts";
+import { plainAnswer } from "../exchange/answer.ts";
 import type { Call } from "../exchange/call.ts";
 import { anyEngine, direct } from "../exchange/direct.ts";
 import type { Plan } from "../exchange/exchange.ts";
@@ -45,6 +45,15 @@ const passThroughRoutes = [
   passThrough("POST", "/detokenize"),
 ];
 
+function routesWith(
+  plan: (api: GenerationApi, call: Call, headers: IncomingHttpHeaders) => Plan,
+): readonly Route[] {
+  const generationRoutes = generationApis.map(
+    (api): Route => ({ method: "POST", path: api.path, plan: (call, headers) => plan(api, call, headers) }),
+  );
+  return [...generationRoutes, ...passThroughRoutes];
+}
+
 function planGeneration(api: GenerationApi, call: Call): Plan {
   const { services, record } = call;
   const body = bodyOf(call);
@@ -58,13 +67,7 @@ function planGeneration(api: GenerationApi, call: Call): Plan {
     throw Fault.from("cannot_disaggregate", [obstacleProblem(generation.obstacle)]);
   }
   record.fallback = generation.obstacle.reason;
-  const answer = {
-    path: api.path,
-    edits: withoutOwnedMembers,
-    generates: true,
-    editReply: editorForCaller(),
-  };
-  return { attempt: direct("decode", answer) };
+  return { attempt: direct("decode", plainAnswer(api.path)) };
 }
 
 function namedRanks({ fleet, connector }: Services, params: Params): Rank[] {
@@ -80,12 +83,7 @@ function namedRanks({ fleet, connector }: Services, params: Params): Rank[] {
   ]);
 }
 
-export const serveRoutes: readonly Route[] = [
-  ...generationApis.map(
-    (api): Route => ({ method: "POST", path: api.path, plan: (call) => planGeneration(api, call) }),
-  ),
-  ...passThroughRoutes,
-];
+export const serveRoutes = routesWith(planGeneration);
 
 function planLeg(api: GenerationApi, leg: Role, call: Call, headers: IncomingHttpHeaders): Plan {
   const { services, legHeaders, record } = call;
@@ -105,12 +103,5 @@ function planLeg(api: GenerationApi, leg: Role, call: Call, headers: IncomingHtt
 }
 
 export function guardRoutes(leg: Role): readonly Route[] {
-  const legs = generationApis.map(
-    (api): Route => ({
-      method: "POST",
-      path: api.path,
-      plan: (call, headers) => planLeg(api, leg, call, headers),
-    }),
-  );
-  return [...legs, ...passThroughRoutes];
+  return routesWith((api, call, headers) => planLeg(api, leg, call, headers));
 }

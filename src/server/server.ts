@@ -41,7 +41,6 @@ export function createServer(front: Front, options: ServerOptions): FastifyInsta
       : { http: nodeOptions }),
     requestTimeout: options.uploadTimeoutMs,
     keepAliveTimeout: options.keepAliveTimeoutMs,
-    return503OnClosing: false,
     clientErrorHandler: refuseConnection,
     frameworkErrors: (_error: Error, request: FastifyRequest, reply: FastifyReply) =>
       serve(notFound, request, reply),

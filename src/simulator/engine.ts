@@ -8,6 +8,7 @@ import {
   type ServerResponse,
 } from "node:http";
 import type { AddressInfo } from "node:net";
+import { hostAndPort } from "../address.ts";
 import { generate, type Mischief, type Pace, sendJson } from "./generate.ts";
 import { handlerRefusal, type Job, readJob, schemaRefusal } from "./job.ts";
 import { mooncakeSide } from "./kv/mooncake.ts";
@@ -77,7 +78,7 @@ export class SimulatedEngine {
   }
 
   get url(): string {
-    return `http://${this.host.includes(":") ? `[${this.host}]` : this.host}:${this.ports.http}`;
+    return `http://${hostAndPort(this.host, String(this.ports.http))}`;
   }
 
   /** The words after `--prefill` or `--decode` that describe it. */

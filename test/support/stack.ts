@@ -35,7 +35,7 @@ export async function startStack(options = {}) {
     ["--connector", connector, "--transfer-mode", mode, ...engineArgs, ...flags],
     { env },
   );
-  if (!proxy.url.startsWith("https")) await proxy.ready();
+  await proxy.ready();
   return {
     proxy,
     engines,

@@ -1,3 +1,4 @@
+import { bare, hostAndPort } from "../../address.ts";
 import type { Json } from "../model.ts";
 import { crashIf, hang, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
 
@@ -12,20 +13,18 @@ export function mooncakeSide({ role, host, ports, ranks, engineId, pinned }: Sit
     crashIf(typeof peerId === "object" && peerId !== null, "unhashable remote_engine_id");
     if (!workers.has(peerId) && /^http:\/\/[^/]+$/.test(bootstrap)) {
       const { hostname, port } = new URL(bootstrap);
-      const listed = await tell(hostname.replace(/[[\]]/g, ""), port, {});
+      const listed = await tell(bare(hostname), port, {});
       for (const entry of Object.values<Json>(listed ?? {}))
         workers.set(entry.engine_id, new URL(entry.worker_addr[0][0]));
     }
     const worker = workers.get(peerId);
     if (!worker || typeof transferId !== "string") return undefined;
-    return (
-      await tell(worker.hostname.replace(/[[\]]/g, ""), worker.port, { key: `${peerId} ${transferId}` })
-    )?.kv;
+    return (await tell(bare(worker.hostname), worker.port, { key: `${peerId} ${transferId}` }))?.kv;
   }
 
   const prefillListeners: KvSide["listeners"] = {
     bootstrap() {
-      const worker_addr = { 0: { 0: `tcp://${host.includes(":") ? `[${host}]` : host}:${ports.worker}` } };
+      const worker_addr = { 0: { 0: `tcp://${hostAndPort(host, String(ports.worker))}` } };
       return { ...Array.from({ length: ranks }, (_, rank) => ({ engine_id: idOf(rank), worker_addr })) };
     },
     async worker({ key }) {

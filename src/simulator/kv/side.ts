@@ -2,6 +2,7 @@
 // parameters, so a wrong host or port has its real effect.
 
 import { request } from "undici";
+import { hostAndPort } from "../../address.ts";
 import type { Job } from "../job.ts";
 import type { Json } from "../model.ts";
 import type { PinnedKv } from "./pinned.ts";
@@ -39,7 +40,7 @@ export const hang = <Result>(): Promise<Result> => new Promise(() => {});
 /** Undefined when nothing suitable listens there. */
 export async function tell(host: Json, port: Json, message: Json): Promise<Json> {
   try {
-    const url = `http://${String(host).includes(":") ? `[${host}]` : host}:${port}/query`;
+    const url = `http://${hostAndPort(String(host), port)}/query`;
     const { body } = await request(url, { method: "POST", body: JSON.stringify(message), headersTimeout: 0 });
     return await body.json();
   } catch {
