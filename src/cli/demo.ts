@@ -4,7 +4,7 @@ import { configFlag, loadSettings } from "../config/load.ts";
 import { loadSecrets } from "../config/secrets.ts";
 import { settings as serveTable, withDefault } from "../config/settings.ts";
 import { choice } from "../config/values.ts";
-import { connectorNames, createConnector } from "../connectors/registry.ts";
+import { type ConnectorName, connectorNames, createConnector } from "../connectors/registry.ts";
 import { SimulatedEngine } from "../simulator/engine.ts";
 import { modelName } from "../simulator/model.ts";
 import type { Command } from "./command.ts";
@@ -15,7 +15,7 @@ const table = {
   connector: withDefault(choice(connectorNames), "moriio", serveTable.connector.help),
 };
 
-const malformedParams = {
+const malformedParams: Partial<Record<ConnectorName, object>> = {
   moriio: { remote_host: "127.0.0.1:6301", remote_handshake_port: "tcp://host:5555", notify_port: 61005 },
   mooncake: { remote_bootstrap_addr: "127.0.0.1:8998/", engine_id: "prefill-0" },
   nixl: { remote_host: "0.0.0.0", remote_port: "55five" },
@@ -57,7 +57,7 @@ export const command: Command = {
   },
 };
 
-function invitation(url: string, connector: keyof typeof malformedParams, needsKey: boolean): string {
+function invitation(url: string, connector: ConnectorName, needsKey: boolean): string {
   const request = { model: modelName, messages: [{ role: "user", content: "Hello" }] };
   const key = needsKey ? ' -H "authorization: Bearer $KEY"' : "";
   const curl = (body: object) =>
@@ -69,6 +69,6 @@ A good request:
 ${curl(request)}
 
 A malformed one:
-${curl({ ...request, kv_transfer_params: malformedParams[connector] })}
+${curl({ ...request, kv_transfer_params: malformedParams[connector] ?? malformedParams.nixl })}
 `;
 }

@@ -9,7 +9,14 @@ import { connectorNames, createConnector } from "../connectors/registry.ts";
 import type { Command } from "./command.ts";
 import { runProxy } from "./run.ts";
 
-const { prefill: _prefill, decode: _decode, policy: _policy, ...shared } = serveTable;
+const {
+  prefill: _prefill,
+  decode: _decode,
+  policy: _policy,
+  dispatch: _dispatch,
+  callback_url: _url,
+  ...shared
+} = serveTable;
 const table = {
   leg: { ...choice(["prefill", "decode"]), help: "The leg that the engine takes: prefill or decode" },
   engine: { ...engines, schema: engines.schema.default([]), help: "The engine to guard" },
@@ -30,7 +37,7 @@ and forwards a sound one unchanged.`,
     if (!entry || others.length > 0)
       throw new ConfigError("A guard stands in front of one engine. Give --engine URL once.");
     return runProxy({
-      settings: { ...settings, policy: "least_load" },
+      settings: { ...settings, policy: "least_load", dispatch: "sequential", callback_url: undefined },
       connector: createConnector(settings.connector, settings.transfer_mode),
       engines: [toSpec(settings.leg, { url: entry.url, name: entry.name })],
       guardedLeg: settings.leg,

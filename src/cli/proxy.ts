@@ -8,6 +8,7 @@ import type { Loaded } from "../config/load.ts";
 import type { Secrets } from "../config/secrets.ts";
 import type { settings as settingTable } from "../config/settings.ts";
 import type { Connector, Role } from "../connectors/connector.ts";
+import { Callbacks } from "../exchange/callbacks.ts";
 import type { Deadlines, Services } from "../exchange/services.ts";
 import { Watchdog } from "../exchange/watchdog.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
@@ -75,6 +76,8 @@ function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, logger: Lo
     replyBudget,
     logger,
     scheduler: new Scheduler(fleet.engines, policies[settings.policy]),
+    dispatch: settings.dispatch,
+    callbacks: new Callbacks(settings.callback_url),
     retryBudget: new RetryBudget(),
     watchdog: new Watchdog(),
     deadlines: deadlinesFrom(settings, connector),
@@ -114,6 +117,7 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
     throw new ConfigError(`Cannot listen on ${hostAndPort(host, port)} (${code}). ${fix}`);
   });
   const url = `${secrets.tls ? "https" : "http"}://${hostAndPort(host, (app.server.address() as AddressInfo).port)}`;
+  services.callbacks.listenOn(url);
   logger.info({ url, connector: options.connector.name, policy: settings.policy }, "listening");
 
   const times = { delayMs: toMs(settings.shutdown_delay), drainMs: toMs(settings.drain_timeout) };

@@ -78,6 +78,8 @@ function checkAdvertised(engine: Placed, connector: Connector): string[] {
   const mistakes = (connector.crossCheck?.(params) ?? []).map(
     ({ path, message }) => at(asSetting(path)) + asSetting(message.slice(path.length)),
   );
+  for (const { path, message } of connector.checkEngine?.(engine.spec, engine.spec.role) ?? [])
+    mistakes.push(at(path) + message.slice(path.length));
   if (engine.spec.role === "decode" && engine.spec.settings.bootstrap_port) {
     mistakes.push(
       `${at("bootstrap_port")} is for prefill engines. Remove it; the HTTP port goes in the URL.`,
@@ -91,21 +93,21 @@ function checkAdvertised(engine: Placed, connector: Connector): string[] {
   return mistakes;
 }
 
-function clash({ spec, at }: Placed, { spec: other }: Placed, { lookup }: Connector): string[] {
+function clash({ spec, at }: Placed, { spec: other }: Placed, connector: Connector): string[] {
+  const { lookup } = connector;
   const url = spec.address.origin + spec.address.basePath;
   // One kv_both engine may play both roles.
   if (spec.role === other.role && isDeepStrictEqual(spec.address, other.address)) {
     return [`${at("url")}: ${url} is listed twice with different settings. Keep one.`];
   }
   if (spec.name === other.name) return [`${at("name")}: two engines are named ${spec.name}. Rename one.`];
-  const [size = 1, otherSize = 1] = [spec.settings.tp_size, other.settings.tp_size];
-  if (spec.role !== other.role && Math.max(size, otherSize) % Math.min(size, otherSize) !== 0) {
-    const fix = "Run the engines with sizes of which one divides the other.";
-    return [
-      `${at("tp_size")} is ${size}, and ${other.name} has ${otherSize}, so KV cannot move between them. ${fix}`,
-    ];
+  if (spec.role !== other.role) {
+    const problems = connector.checkPair?.(spec, other) ?? [];
+    return problems.map(({ path, got, expected, fix }) => {
+      return `${at(path)} is ${got}, and ${other.name} has ${expected}, so KV cannot move between them. ${fix}`;
+    });
   }
-  if (!lookup || spec.role !== "prefill" || other.role !== "prefill") return [];
+  if (!lookup || spec.role !== "prefill") return [];
   const [mine, theirs] = [lookup.url(spec), lookup.url(other)];
   if (mine.port !== theirs.port || canonicalHost(spec.address.host) !== canonicalHost(other.address.host))
     return [];

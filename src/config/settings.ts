@@ -2,7 +2,7 @@
 
 import { connectorNames } from "../connectors/registry.ts";
 import { policyNames } from "../scheduler/policies.ts";
-import { engines } from "./engines.ts";
+import { engines, engineUrl } from "./engines.ts";
 import * as values from "./values.ts";
 
 export interface Setting extends values.Value {
@@ -38,6 +38,12 @@ export const settings = {
     `The engines' connector: ${connectorNames.join(", ")}`,
   ),
   transfer_mode: withDefault(choice(["write", "read"]), "write", "MoRIIO's mode: write or read"),
+  dispatch: withDefault(
+    choice(["sequential", "concurrent"]),
+    "sequential",
+    "concurrent overlaps the legs of Mooncake and of MoRIIO's write mode",
+  ),
+  callback_url: optional(engineUrl, "This replica's address, as ascend-layerwise decode engines reach it"),
   policy: withDefault(choice(policyNames), "least_load", `How engines are chosen: ${policyNames.join(", ")}`),
 
   queue_timeout: withDefault(deadline, "60", "Longest wait for a place in flight"),

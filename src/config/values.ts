@@ -81,7 +81,10 @@ export function size(maxGiB: number): Value<number> {
 }
 
 export function choice<const Choice extends string>(choices: readonly Choice[]): Value<Choice> {
-  const schema = written.transform((text) => text.toLowerCase().replaceAll("-", "_")).pipe(z.enum(choices));
+  const plain = (text: string) => text.toLowerCase().replaceAll("-", "_");
+  const schema = written
+    .transform((text): unknown => choices.find((each) => plain(each) === plain(text)))
+    .pipe(z.enum(choices));
   return { schema, expected: `one of ${choices.join(", ")}`, placeholder: "NAME" };
 }
 

@@ -7,6 +7,7 @@ import type { Params } from "./params/parse.ts";
 import type { KeyTable } from "./params/table.ts";
 
 export type Role = "prefill" | "decode";
+export type Dispatch = "sequential" | "concurrent";
 export type TransferMode = "write" | "read";
 
 /** What the operator said about an engine. A key is undefined where they said nothing. */
@@ -101,6 +102,10 @@ export interface Connector {
   prefillParams(transfer: Transfer): Params;
   handoff(transfer: Transfer, reply: PrefillReply): Handoff;
 
+  /** Why an engine with these settings cannot work. Each problem's path is the setting at fault. */
+  checkEngine?(engine: PeerEngine, role: Role): Problem[];
+  /** Settings in which engines of opposite roles clash: `got` is the first's value, `expected` the other's. */
+  checkPair?(engine: PeerEngine, other: PeerEngine): Problem[];
   /** Problems between keys that are each sound on their own. */
   crossCheck?(params: Params): Problem[];
   /** Checks a leg's request id, and gives the keys that an address embedded in it stands for. */

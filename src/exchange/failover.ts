@@ -21,6 +21,10 @@ export class Failover implements Wishes {
     services.retryBudget.noteRequest();
   }
 
+  accepts(): boolean {
+    return true;
+  }
+
   choose(role: Role): Rank | undefined {
     return this.#services.scheduler.choose(role, this, performance.now());
   }

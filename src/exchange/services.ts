@@ -1,11 +1,12 @@
 import type { ByteBudget } from "../api/byte-budget.ts";
-import type { Connector } from "../connectors/connector.ts";
+import type { Connector, Dispatch } from "../connectors/connector.ts";
 import type { Fleet } from "../fleet/fleet.ts";
 import type { Admission } from "../scheduler/admission.ts";
 import type { RetryBudget } from "../scheduler/retry-budget.ts";
 import type { Scheduler } from "../scheduler/scheduler.ts";
 import type { Logger } from "../telemetry/log.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
+import type { Callbacks } from "./callbacks.ts";
 import type { Watchdog } from "./watchdog.ts";
 
 /** In milliseconds. Infinity turns one off. */
@@ -23,6 +24,8 @@ export interface Deadlines {
 /** What every request shares. */
 export interface Services {
   readonly connector: Connector;
+  readonly dispatch: Dispatch;
+  readonly callbacks: Callbacks;
   readonly fleet: Fleet;
   readonly scheduler: Scheduler;
   readonly admission: Admission;

@@ -55,6 +55,12 @@ export const catalogue = {
     cause: "The proxy does not serve this method and path.",
     fix: "Use one of the routes that the message lists.",
   },
+  model_not_found: {
+    status: 404,
+    side: "caller",
+    cause: "No pair of engines serves the model.",
+    fix: "Use one of the models that the message lists.",
+  },
   upload_timeout: {
     status: 408,
     side: "caller",

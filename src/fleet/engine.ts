@@ -1,4 +1,4 @@
-import { Pool } from "undici";
+import { buildConnector, Pool } from "undici";
 import type { EngineAddress } from "../address.ts";
 import type { FoundRank, Peer, PeerEngine, PeerSettings, Role } from "../connectors/connector.ts";
 import type { Params } from "../connectors/params/parse.ts";
@@ -65,9 +65,15 @@ export class Engine implements EngineSpec {
   silentChecks = 0;
   /** Connections made so far. A restart cannot go unnoticed by this count. */
   connections = 0;
+  /** The local address of the latest connection to it. */
+  facingAddress: string | undefined;
   load = 0;
   detachedLegs = 0;
+  /** Requests whose KV it may still hold. */
+  transfers = 0;
   failuresInRow = 0;
+  /** While set, it finishes its work and gets no more. */
+  isDraining = false;
 
   readonly #options: EngineOptions;
   readonly #warned = new Set<string>();
@@ -93,7 +99,12 @@ export class Engine implements EngineSpec {
   }
 
   get usable(): boolean {
-    return !this.outage && this.detachedLegs < this.#options.maxDetachedLegs;
+    return !this.outage && !this.isDraining && this.detachedLegs < this.#options.maxDetachedLegs;
+  }
+
+  /** Whether stopping it would harm no request. */
+  get isIdle(): boolean {
+    return this.load === 0 && this.transfers === 0;
   }
 
   /** Whether other engines should be preferred. This never makes an engine unusable. */
@@ -159,9 +170,16 @@ export class Engine implements EngineSpec {
   }
 
   #newPool(): Pool {
-    const connect = { timeout: this.#options.connectTimeoutMs, ca: this.#options.ca };
+    const dial = buildConnector({ timeout: this.#options.connectTimeoutMs, ca: this.#options.ca });
+    const connect: buildConnector.connector = (target, done) =>
+      dial(target, (...result) => {
+        if (result[1]) {
+          this.connections++;
+          this.facingAddress = result[1].localAddress;
+        }
+        done(...result);
+      });
     // Deadlines are the exchange's, and admission is the scheduler's.
-    const pool = new Pool(this.address.origin, { ...keepAlive, connect, headersTimeout: 0, bodyTimeout: 0 });
-    return pool.on("connect", () => this.connections++);
+    return new Pool(this.address.origin, { ...keepAlive, connect, headersTimeout: 0, bodyTimeout: 0 });
   }
 }

@@ -7,6 +7,8 @@ export interface Wishes {
   readonly avoid?: ReadonlySet<Engine>;
   /** The prefill ranks that the caller named. */
   readonly named?: readonly Rank[];
+  /** Whether the engine can serve this request at all. */
+  accepts(engine: Engine): boolean;
 }
 
 export class Scheduler {
@@ -20,11 +22,12 @@ export class Scheduler {
   }
 
   /** The best usable rank of a role, without taking its turn. */
-  peek(role: Role, { avoid, named }: Wishes, now: number): Rank | undefined {
+  peek(role: Role, wishes: Wishes, now: number): Rank | undefined {
+    const { avoid, named } = wishes;
     let best: Rank | undefined;
     let bestTier = Number.POSITIVE_INFINITY;
     for (const engine of this.#engines) {
-      if (engine.role !== role || !engine.usable) continue;
+      if (engine.role !== role || !engine.usable || !wishes.accepts(engine)) continue;
       const tier = (avoid?.has(engine) ? 2 : 0) + (engine.isDoubtful(now) ? 1 : 0);
       if (tier > bestTier) continue;
       for (const rank of engine.ranks) {

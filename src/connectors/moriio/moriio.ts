@@ -133,6 +133,12 @@ export function moriio(mode: TransferMode): Connector {
       return checkReply(transfer, params);
     },
 
+    checkPair({ settings: { tp_size: size = 1 } }, { settings: { tp_size: otherSize = 1 } }) {
+      if (Math.max(size, otherSize) % Math.min(size, otherSize) === 0) return [];
+      const fix = "Run the engines with sizes of which one divides the other.";
+      return [problem("tp_size", size, String(otherSize), { fix })];
+    },
+
     crossCheck: checkLayout,
     readRequestId,
   };
