@@ -9,11 +9,13 @@ export default defineConfig({
         test: {
           name: "simulated",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/real/**", "test/package/**"],
+          exclude: ["test/real/**", "test/package/**", "test/kubernetes/**", "test/python/**"],
           testTimeout: 0.5 * minutes,
         },
       },
       { test: { name: "package", include: ["test/package/*.test.ts"], testTimeout: 5 * minutes } },
+      { test: { name: "python", include: ["test/python/*.test.ts"], testTimeout: minutes } },
+      { test: { name: "kubernetes", include: ["test/kubernetes/*.test.ts"], testTimeout: 5 * minutes } },
       {
         test: {
           name: "real",

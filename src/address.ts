@@ -1,4 +1,4 @@
-import { BlockList, isIPv6 } from "node:net";
+import { BlockList, isIP, isIPv6 } from "node:net";
 
 export interface EngineAddress {
   readonly origin: string;
@@ -8,12 +8,36 @@ export interface EngineAddress {
   readonly host: string;
 }
 
-const loopback = new BlockList();
-loopback.addSubnet("127.0.0.0", 8);
-loopback.addAddress("::1", "ipv6");
+const loopbackNetworks = ["127.0.0.0/8", "::1"];
+export const privateNetworks = [
+  ...loopbackNetworks,
+  "10.0.0.0/8",
+  "172.16.0.0/12",
+  "192.168.0.0/16",
+  "fc00::/7",
+];
+
+const familyOf = (ip: string) => (isIPv6(ip) ? "ipv6" : "ipv4");
+
+/** Whether the text is a CIDR block or one address. */
+export function isNetwork(text: string): boolean {
+  const [, ip = "", prefix = 0] = /^([^/%]+)(?:\/(\d{1,3}))?$/.exec(text) ?? [];
+  return isIP(ip) !== 0 && Number(prefix) <= (isIPv6(ip) ? 128 : 32);
+}
+
+export function inNetworks(networks: readonly string[]): (ip: string) => boolean {
+  const list = new BlockList();
+  for (const [ip = "", prefix] of networks.map((network) => network.split("/"))) {
+    if (prefix === undefined) list.addAddress(ip, familyOf(ip));
+    else list.addSubnet(ip, Number(prefix), familyOf(ip));
+  }
+  return (ip) => list.check(ip, familyOf(ip));
+}
+
+const isLoopbackIp = inNetworks(loopbackNetworks);
 
 export function isLoopback(host: string): boolean {
-  return host.toLowerCase() === "localhost" || loopback.check(host, isIPv6(host) ? "ipv6" : "ipv4");
+  return host.toLowerCase() === "localhost" || isLoopbackIp(host);
 }
 
 export function isWildcard(host: string): boolean {
@@ -32,6 +56,16 @@ export function bare(host: string): string {
 
 export function hostAndPort(host: string, port: number | string): string {
   return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+/** Splits at the last colon, because engines write IPv6 without brackets. */
+export function splitHostAndPort(text: string): { host: string; port: string } {
+  const colon = text.lastIndexOf(":");
+  return { host: bare(text.slice(0, Math.max(colon, 0))), port: text.slice(colon + 1) };
+}
+
+export function urlOf({ origin, basePath }: EngineAddress): string {
+  return origin + basePath;
 }
 
 export function parseUrl(text: string): URL | undefined {

@@ -9,9 +9,12 @@ export interface Command {
 }
 
 export function helpFor({ usage, flags }: Command): string {
-  const lines = Object.entries(flags).map(([key, { placeholder = "", help, fallback, repeats }]) => {
-    const note = repeats ? " (repeatable)" : placeholder && fallback ? ` (default: ${fallback})` : "";
-    return `  ${`${flagOf(key)} ${placeholder}`.padEnd(31)}${help}${note}`;
-  });
+  const lines = Object.entries(flags).map(
+    ([key, { placeholder = "", help, fallback, repeats, takesList }]) => {
+      const note =
+        repeats && !takesList ? " (repeatable)" : placeholder && fallback ? ` (default: ${fallback})` : "";
+      return `  ${`${flagOf(key)} ${placeholder}${takesList ? " ..." : ""}`.padEnd(34)}${help}${note}`;
+    },
+  );
   return `${usage}\n\nFlags:\n${lines.join("\n")}\n`;
 }

@@ -1,10 +1,10 @@
-import { buildFleet } from "../config/fleet.ts";
 import { ConfigError } from "../config/layer.ts";
 import { configFlag, loadSettings } from "../config/load.ts";
 import { loadSecrets } from "../config/secrets.ts";
+import { loadServing } from "../config/serving.ts";
 import { settings as serveTable, withDefault } from "../config/settings.ts";
 import { choice } from "../config/values.ts";
-import { type ConnectorName, connectorNames, createConnector } from "../connectors/registry.ts";
+import { type ConnectorName, connectorNames } from "../connectors/registry.ts";
 import { SimulatedEngine } from "../simulator/engine.ts";
 import { modelName } from "../simulator/model.ts";
 import type { Command } from "./command.ts";
@@ -44,12 +44,12 @@ export const command: Command = {
       const { words } = await new SimulatedEngine(options).start();
       engineArgs.push(`--${role}`, ...words, `name=${role}-${index % 2}`);
     }
-    const { settings, locate } = await loadSettings(table, [...args, ...engineArgs], process.env);
-    const connector = createConnector(settings.connector, settings.transfer_mode);
+    const load = () => loadServing(table, [...args, ...engineArgs], process.env);
+    const serving = await load();
+    const { settings } = serving;
     return runProxy({
-      settings,
-      connector,
-      ...buildFleet(settings, connector, locate),
+      ...serving,
+      config: { serving, load },
       // Simulated engines need no key, so there is none to lend.
       secrets: loadSecrets(settings, {}),
       onListening: (url) => console.log(invitation(url, settings.connector, settings.api_key.length > 0)),

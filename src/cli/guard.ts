@@ -1,11 +1,11 @@
 import { engines } from "../config/engines.ts";
-import { toSpec } from "../config/fleet.ts";
 import { ConfigError } from "../config/layer.ts";
 import { configFlag, loadSettings } from "../config/load.ts";
 import { loadSecrets } from "../config/secrets.ts";
-import { settings as serveTable } from "../config/settings.ts";
+import { proxySettings } from "../config/settings.ts";
 import { choice } from "../config/values.ts";
 import { connectorNames, createConnector } from "../connectors/registry.ts";
+import { toSpec } from "../fleet/discovery/merge.ts";
 import type { Command } from "./command.ts";
 import { runProxy } from "./run.ts";
 
@@ -16,7 +16,7 @@ const {
   dispatch: _dispatch,
   callback_url: _url,
   ...shared
-} = serveTable;
+} = proxySettings;
 const table = {
   leg: { ...choice(["prefill", "decode"]), help: "The leg that the engine takes: prefill or decode" },
   engine: { ...engines, schema: engines.schema.default([]), help: "The engine to guard" },
@@ -39,8 +39,7 @@ and forwards a sound one unchanged.`,
     return runProxy({
       settings: { ...settings, policy: "least_load", dispatch: "sequential", callback_url: undefined },
       connector: createConnector(settings.connector, settings.transfer_mode),
-      engines: [toSpec(settings.leg, { url: entry.url, name: entry.name })],
-      guardedLeg: settings.leg,
+      guarded: toSpec(settings.leg, { url: entry.url, name: entry.name }),
       secrets: loadSecrets(settings, process.env),
     });
   },

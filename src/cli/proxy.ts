@@ -1,13 +1,12 @@
 // The composition root: builds a proxy from checked settings.
 
-import type { AddressInfo } from "node:net";
-import { hostAndPort, isLoopback } from "../address.ts";
+import { isLoopback } from "../address.ts";
 import { ByteBudget } from "../api/byte-budget.ts";
-import { ConfigError } from "../config/layer.ts";
 import type { Loaded } from "../config/load.ts";
 import type { Secrets } from "../config/secrets.ts";
-import type { settings as settingTable } from "../config/settings.ts";
-import type { Connector, Role } from "../connectors/connector.ts";
+import type { proxySettings } from "../config/settings.ts";
+import { toMs } from "../config/values.ts";
+import type { Connector } from "../connectors/connector.ts";
 import { Callbacks } from "../exchange/callbacks.ts";
 import type { Deadlines, Services } from "../exchange/services.ts";
 import { Watchdog } from "../exchange/watchdog.ts";
@@ -23,24 +22,29 @@ import { createServer } from "../server/server.ts";
 import { shutDown } from "../server/shutdown.ts";
 import type { Logger } from "../telemetry/log.ts";
 import { Metrics } from "../telemetry/metrics.ts";
+import { startDiscovery } from "./discovery.ts";
+import { listen } from "./listen.ts";
+import { type Reloadable, reload } from "./reload.ts";
 
-export type ProxySettings = Omit<Loaded<typeof settingTable>, "prefill" | "decode">;
+export type ProxySettings = Omit<Loaded<typeof proxySettings>, "prefill" | "decode">;
 
 export interface ProxyOptions {
   readonly settings: ProxySettings;
   readonly secrets: Secrets;
   readonly connector: Connector;
-  readonly engines: readonly EngineSpec[];
-  readonly guardedLeg?: Role;
+  /** Where the engines of `serve` and `demo` come from. */
+  readonly config?: Reloadable;
+  /** A guard's one engine. */
+  readonly guarded?: EngineSpec;
 }
 
 export interface RunningProxy {
   readonly url: string;
+  /** Never rejects: what is wrong with the file goes to the log. */
+  reload(): Promise<void>;
   /** Drains and closes. Aborting `hurry` skips what is left of the delay and the drain. */
   stop(hurry: AbortSignal): Promise<void>;
 }
-
-const toMs = (seconds: number) => Math.round(seconds * 1000);
 
 function deadlinesFrom(settings: ProxySettings, connector: Connector): Deadlines {
   return {
@@ -57,8 +61,8 @@ function deadlinesFrom(settings: ProxySettings, connector: Connector): Deadlines
 
 function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, logger: Logger): Services {
   const { settings, secrets, connector } = options;
-  const fleet = new Fleet(options.engines, {
-    connector: options.guardedLeg ? undefined : connector,
+  const fleet = new Fleet({
+    connector: options.guarded ? undefined : connector,
     authorization: secrets.engineAuthorization,
     ca: secrets.engineCa,
     connectTimeoutMs: toMs(settings.connect_timeout),
@@ -69,6 +73,8 @@ function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, logger: Lo
   const replyBudget = new ByteBudget(
     Math.max(settings.max_held_bytes, ByteBudget.toFit(settings.max_reply_size)),
   );
+  const metrics = new Metrics({ engines: fleet.engines, admission, budgets: [bodyBudget, replyBudget] });
+  fleet.listen({ left: (engine) => void metrics.forget(engine) });
   return {
     connector,
     fleet,
@@ -82,12 +88,12 @@ function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, logger: Lo
     watchdog: new Watchdog(),
     deadlines: deadlinesFrom(settings, connector),
     maxReplyBytes: settings.max_reply_size,
-    metrics: new Metrics({ engines: fleet.engines, admission, budgets: [bodyBudget, replyBudget] }),
+    metrics,
   };
 }
 
 export async function startProxy(options: ProxyOptions, logger: Logger): Promise<RunningProxy> {
-  const { settings, secrets, guardedLeg } = options;
+  const { settings, secrets, config, guarded } = options;
   const { host, port, max_body_size: maxBodyBytes } = settings;
   const bodyBudget = new ByteBudget(Math.max(settings.max_held_bytes, ByteBudget.toFit(maxBodyBytes)));
   const services = buildServices(options, bodyBudget, logger);
@@ -97,11 +103,11 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
     corsOrigins: settings.cors_origin,
     listensOnLoopback: isLoopback(host),
   });
-  const status = { isStopping: false, isGuard: guardedLeg !== undefined };
+  const status = { isStopping: false, isGuard: guarded !== undefined };
   const app = createServer(
     { services, access, bodyBudget, maxBodyBytes },
     {
-      routes: guardedLeg ? guardRoutes(guardedLeg) : serveRoutes,
+      routes: guarded ? guardRoutes(guarded.role) : serveRoutes,
       status,
       tls: secrets.tls,
       headerTimeoutMs: toMs(settings.header_timeout),
@@ -110,16 +116,25 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
     },
   );
 
+  if (guarded) services.fleet.update([{ spec: guarded, sources: ["config"], drain: false }]);
+  const discovery = config && (await startDiscovery(config.serving, services, secrets));
   // Checking first means that a caller who waits for the port finds healthy engines usable.
   await Promise.all([services.fleet.start(), app.ready()]);
-  await app.listen({ host, port, backlog: 4096 }).catch(({ code }) => {
-    const fix = code === "EADDRINUSE" ? "Choose another --port." : "Check --host and --port.";
-    throw new ConfigError(`Cannot listen on ${hostAndPort(host, port)} (${code}). ${fix}`);
-  });
-  const url = `${secrets.tls ? "https" : "http"}://${hostAndPort(host, (app.server.address() as AddressInfo).port)}`;
+  const url = await listen(app, { host, port, isTls: secrets.tls !== undefined, flagPrefix: "--" });
   services.callbacks.listenOn(url);
   logger.info({ url, connector: options.connector.name, policy: settings.policy }, "listening");
 
-  const times = { delayMs: toMs(settings.shutdown_delay), drainMs: toMs(settings.drain_timeout) };
-  return { url, stop: (hurry) => shutDown(app.server, services, status, times, hurry) };
+  const plan = {
+    delayMs: toMs(settings.shutdown_delay),
+    drainMs: toMs(settings.drain_timeout),
+    freePorts: () => discovery?.stop(),
+  };
+  return {
+    url,
+    async reload() {
+      if (config && discovery) await reload(config, discovery.configured, logger);
+      else logger.warn("SIGHUP reloads a fleet, and a guard has none.");
+    },
+    stop: (hurry) => shutDown(app.server, services, status, plan, hurry),
+  };
 }

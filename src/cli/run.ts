@@ -3,7 +3,6 @@ import { createLog } from "../telemetry/log.ts";
 import { type ProxyOptions, startProxy } from "./proxy.ts";
 
 export interface RunOptions extends ProxyOptions {
-  readonly warnings?: readonly string[];
   onListening?(url: string): void;
 }
 
@@ -24,8 +23,14 @@ export async function runProxy(options: RunOptions): Promise<number> {
     process.on("SIGTERM", onSignal).on("SIGINT", onSignal);
   });
   const { logger, close } = await createLog(options.settings.log_level, process.stdout.isTTY === true);
-  for (const warning of options.warnings ?? []) logger.warn(warning);
-  const proxy = await startProxy(options, logger);
+  for (const warning of options.config?.serving.warnings ?? []) logger.warn(warning);
+  const starting = startProxy(options, logger);
+  // One reload at a time, and none before the start, which reports its own failure below.
+  let reloads = starting.catch(() => undefined);
+  process.on("SIGHUP", () => {
+    reloads = reloads.then((started) => started?.reload().then(() => started));
+  });
+  const proxy = await starting;
   options.onListening?.(proxy.url);
   await signalled;
   await proxy.stop(hurry.signal);

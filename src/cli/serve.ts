@@ -1,8 +1,7 @@
-import { buildFleet } from "../config/fleet.ts";
-import { configFlag, loadSettings } from "../config/load.ts";
+import { configFlag } from "../config/load.ts";
 import { loadSecrets } from "../config/secrets.ts";
+import { loadServing } from "../config/serving.ts";
 import { settings as table } from "../config/settings.ts";
-import { createConnector } from "../connectors/registry.ts";
 import type { Command } from "./command.ts";
 import { runProxy } from "./run.ts";
 
@@ -18,15 +17,19 @@ Usage:
 Examples:
   pd-proxy --prefill http://192.0.2.10:8010 8998 --decode http://192.0.2.20:8020
   pd-proxy --connector nixl --prefill 192.0.2.10:8010 --decode 192.0.2.20:8020
+  pd-proxy --connector moriio --registration-port 36367
   pd-proxy --config pd-proxy.yaml
 
 Each flag is also a variable (PD_PROXY_MAX_BODY_SIZE) and a key of the file (max_body_size).`,
   flags: { config: configFlag, ...table },
 
   async run(args) {
-    const { settings, locate } = await loadSettings(table, args, process.env);
-    const connector = createConnector(settings.connector, settings.transfer_mode);
-    const fleet = buildFleet(settings, connector, locate);
-    return runProxy({ settings, connector, ...fleet, secrets: loadSecrets(settings, process.env) });
+    const load = () => loadServing(table, args, process.env);
+    const serving = await load();
+    return runProxy({
+      ...serving,
+      config: { serving, load },
+      secrets: loadSecrets(serving.settings, process.env),
+    });
   },
 };

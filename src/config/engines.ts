@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { type EngineAddress, parseEngineAddress } from "../address.ts";
 import { maxSize } from "../connectors/params/kinds.ts";
-import { engineName, integer, listOf, peerHost, port, schemasOf, type Value } from "./values.ts";
+import { engineName, integer, listOf, onOff, peerHost, port, schemasOf, type Value } from "./values.ts";
 
 export const engineUrl: Value<EngineAddress> = {
   schema: z
@@ -28,6 +28,7 @@ const size = integer(1, maxSize);
 export const engineValues = {
   url: engineUrl,
   name: engineName,
+  drain: onOff,
   bootstrap_port: port,
   remote_host: peerHost,
   remote_port: port,
@@ -39,7 +40,10 @@ export const engineValues = {
   dp_size_local: size,
 };
 
-const entrySchema = z.strictObject(schemasOf(engineValues)).partial().extend({ url: engineUrl.schema });
+export const entrySchema = z
+  .strictObject(schemasOf(engineValues))
+  .partial()
+  .extend({ url: engineUrl.schema });
 
 export type EngineEntry = z.infer<typeof entrySchema>;
 

@@ -2,7 +2,7 @@ import { intendedKey } from "../connectors/params/names.ts";
 import { entriesFromWords, wordsOf } from "./engines.ts";
 import { engineListKeys, type FlagSpec } from "./flags.ts";
 import { ConfigError, type Layer, locateInWords } from "./layer.ts";
-import { variableOf } from "./settings.ts";
+import { secretKeys, variableOf } from "./settings.ts";
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
@@ -18,8 +18,9 @@ export function readEnvironment(environment: Environment, specs: Readonly<Record
       continue;
     }
     // Empty counts as unset, except where that would silently turn authentication off.
-    if (text.trim() === "" && key !== "api_key") continue;
+    if (text.trim() === "" && !secretKeys.includes(key)) continue;
     if (engineListKeys.includes(key)) values[key] = entriesFromWords(wordsOf(text));
+    else if (spec.takesList) values[key] = wordsOf(text);
     else values[key] = spec.repeats ? text.split(",") : text;
   }
   return { values, locate: (path) => locateInWords(variableOf(String(path[0])), values, path) };

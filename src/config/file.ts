@@ -5,6 +5,7 @@ import { isParams } from "../connectors/params/parse.ts";
 import { entriesFromWords, wordsOf } from "./engines.ts";
 import { engineListKeys } from "./flags.ts";
 import { ConfigError, dotted, type Layer, type Path, readNamedFile } from "./layer.ts";
+import { secretKeys } from "./settings.ts";
 
 export function readConfigFile(path: string): Layer {
   const bytes = readNamedFile("--config", path);
@@ -44,11 +45,15 @@ function toValues(document: Document, path: string) {
 
 /** A key with nothing after it is unset, except where that would silently turn authentication off. */
 function givenEntries(map: object): [string, unknown][] {
-  return Object.entries(map).filter(([key, value]) => value !== null || key === "api_key");
+  return Object.entries(map).filter(([key, value]) => value !== null || secretKeys.includes(key));
 }
 
 function normalise(key: string, value: unknown, folder: string): unknown {
-  if (/^(tls_cert|tls_key|engine_ca)$/.test(key) && typeof value === "string") return resolve(folder, value);
+  if (
+    /^(tls_cert|tls_key|engine_ca|kubernetes_ca|kubernetes_token_file)$/.test(key) &&
+    typeof value === "string"
+  )
+    return resolve(folder, value);
   if (!engineListKeys.includes(key)) return value;
   return [value].flat().map((entry) => {
     if (typeof entry !== "string") return isParams(entry) ? Object.fromEntries(givenEntries(entry)) : entry;

@@ -8,20 +8,27 @@ export interface FlagSpec {
   /** A flag without one is a switch. */
   readonly placeholder?: string;
   readonly repeats?: boolean;
+  /** Its name is a plural, of which the singular works too, and the words that follow are its items. */
+  readonly takesList?: boolean;
 }
 
 export interface Flags extends Layer {
   readonly operands: readonly string[];
 }
 
-export const engineListKeys = ["prefill", "decode", "engine"];
+export const engineListKeys = ["prefill", "decode", "engine", "prefill_dns", "decode_dns"];
 
 export function readFlags(args: readonly string[], specs: Readonly<Record<string, FlagSpec>>): Flags {
+  const keys = new Map(
+    Object.entries(specs).flatMap(([key, { takesList }]) =>
+      (takesList ? [key, key.slice(0, -1)] : [key]).map((name) => [name, key] as const),
+    ),
+  );
   const options = Object.fromEntries(
-    Object.entries(specs).flatMap(([key, { placeholder }]) =>
-      [key, flagOf(key).slice(2)].map((name) => [
-        name,
-        { type: placeholder ? "string" : "boolean" } as const,
+    [...keys].flatMap(([name, key]) =>
+      [name, flagOf(name).slice(2)].map((spelling) => [
+        spelling,
+        { type: specs[key]?.placeholder ? "string" : "boolean" } as const,
       ]),
     ),
   );
@@ -29,13 +36,14 @@ export function readFlags(args: readonly string[], specs: Readonly<Record<string
   const values: Record<string, unknown> = {};
   const engineWords: [key: string, words: string[]][] = [];
   const operands: string[] = [];
-  // Words after an engine's URL belong to that engine.
+  // Words after an engine's URL belong to that engine, and words after a list's first item to that list.
   let words = operands;
 
   for (const token of tokens) {
     if (token.kind === "positional") words.push(token.value);
     if (token.kind !== "option") continue;
-    const key = token.name.replaceAll("-", "_");
+    const name = token.name.replaceAll("-", "_");
+    const key = keys.get(name) ?? name;
     const spec = Object.hasOwn(specs, key) ? specs[key] : undefined;
     if (!spec) throw unknownFlag(token.rawName, key, Object.keys(specs));
     if (
@@ -48,6 +56,9 @@ export function readFlags(args: readonly string[], specs: Readonly<Record<string
     if (engineListKeys.includes(key)) {
       words = [String(token.value)];
       engineWords.push([key, words]);
+    } else if (spec.takesList) {
+      words = [...((values[key] as string[]) ?? []), String(token.value)];
+      values[key] = words;
     } else if (spec.repeats) values[key] = [...((values[key] as unknown[]) ?? []), token.value];
     else values[key] = token.value ?? true;
   }

@@ -1,53 +1,66 @@
-// Turns engine entries into a fleet, checking each against the connector and against the others.
+// The checks on an engine's entry, wherever it comes from: the schema, the connector and the other engines.
 
-import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import { canonicalHost, isWildcard } from "../address.ts";
-import type { Connector, PeerSettings, Role } from "../connectors/connector.ts";
+import { canonicalHost, isWildcard, urlOf } from "../address.ts";
+import type { Connector, PeerSettings } from "../connectors/connector.ts";
 import { connectorNames, createConnector } from "../connectors/registry.ts";
+import { type Merged, toSpec } from "../fleet/discovery/merge.ts";
+import type { Rules } from "../fleet/discovery/roster.ts";
+import type { Listing } from "../fleet/discovery/source.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
-import type { EngineEntry } from "./engines.ts";
-import { ConfigError, type Layer } from "./layer.ts";
+import { entrySchema } from "./engines.ts";
+import { ConfigError, type Path } from "./layer.ts";
+import { describeIssues } from "./mistakes.ts";
 
-interface Placed {
-  readonly spec: EngineSpec;
-  /** Where the engine, or one of its keys, was written. */
-  at(...key: string[]): string;
+type Placed = Pick<Merged, "spec" | "at">;
+
+export function rulesFor(connector: Connector): Rules {
+  return { read, check: (engine, others) => check(engine, others, connector) };
 }
 
-export function toSpec(role: Role, { url: address, name, ...settings }: EngineEntry): EngineSpec {
-  const hash = createHash("sha256")
-    .update(address.origin + address.basePath)
-    .digest("hex");
-  return { role, address, settings, name: name ?? `${role}-${hash.slice(0, 8)}` };
-}
-
+/** The fleet that these listings alone would make. Any mistake refuses them all. */
 export function buildFleet(
-  entries: Readonly<Record<Role, readonly EngineEntry[]>>,
+  listings: readonly Listing[],
   connector: Connector,
-  locate: Layer["locate"],
 ): { engines: EngineSpec[]; warnings: string[] } {
   const mistakes: string[] = [];
   const warnings: string[] = [];
-  const fleet: Placed[] = [];
-  for (const role of ["prefill", "decode"] as const) {
-    if (entries[role].length === 0) mistakes.push(`There is no ${role} engine. Add one with --${role} URL.`);
-    for (const [index, entry] of entries[role].entries()) {
-      const engine: Placed = { spec: toSpec(role, entry), at: (...key) => locate([role, index, ...key]) };
-      if (fleet.some(({ spec }) => isDeepStrictEqual(spec, engine.spec))) continue;
-      const unused = unusedSettings(engine, connector);
-      // The script's bootstrap port is harmless to keep when only the connector is changed.
-      for (const [key, message] of unused) (key === "bootstrap_port" ? warnings : mistakes).push(message);
-      mistakes.push(...checkAdvertised(engine, connector));
-      for (const other of fleet) {
-        mistakes.push(...clash(engine, other, connector));
-        warnings.push(...sharedAddress(engine, other, connector));
-      }
-      fleet.push(engine);
-    }
+  const engines: EngineSpec[] = [];
+  for (const listing of listings) {
+    const { entry, mistakes: malformed } = read(listing);
+    mistakes.push(...malformed);
+    const spec = entry && toSpec(listing.role, entry);
+    if (!spec || engines.some((other) => isDeepStrictEqual(other, spec))) continue;
+    const findings = check({ spec, at: listing.at }, engines, connector);
+    mistakes.push(...findings.mistakes);
+    warnings.push(...findings.warnings);
+    engines.push(spec);
   }
   if (mistakes.length > 0) throw new ConfigError(...mistakes);
-  return { engines: fleet.map(({ spec }) => spec), warnings };
+  return { engines, warnings };
+}
+
+function read({ role, entry, at }: Listing): ReturnType<Rules["read"]> {
+  const { data, error } = entrySchema.safeParse(entry);
+  if (data) return { entry: data, mistakes: [] };
+  // Placed as the one engine of a file, so that its mistakes are worded as a file's are.
+  const issues = error.issues.map((issue) => ({ ...issue, path: [role, 0, ...issue.path] }));
+  const layer = { values: { [role]: [entry] }, locate: ([, , key]: Path) => at(String(key)) };
+  return { mistakes: describeIssues(issues, {}, layer) };
+}
+
+function check(engine: Placed, others: readonly EngineSpec[], connector: Connector) {
+  const mistakes: string[] = [];
+  const warnings: string[] = [];
+  // The script's bootstrap port is harmless to keep when only the connector is changed.
+  for (const [key, message] of unusedSettings(engine, connector))
+    (key === "bootstrap_port" ? warnings : mistakes).push(message);
+  mistakes.push(...checkAdvertised(engine, connector));
+  for (const other of others) {
+    mistakes.push(...clash(engine, other, connector));
+    warnings.push(...sharedAddress(engine.spec, other, connector));
+  }
+  return { mistakes, warnings };
 }
 
 function unusedSettings({ spec, at }: Placed, connector: Connector): [key: string, message: string][] {
@@ -65,7 +78,7 @@ function unusedSettings({ spec, at }: Placed, connector: Connector): [key: strin
     });
 }
 
-function advertised({ spec }: Placed, connector: Connector) {
+function advertised(spec: EngineSpec, connector: Connector) {
   return connector.advertised({ engine: spec, rank: 0, engineId: undefined, reported: undefined }, spec.role);
 }
 
@@ -74,7 +87,7 @@ const asSetting = (text: string) =>
 
 function checkAdvertised(engine: Placed, connector: Connector): string[] {
   const { at } = engine;
-  const params = advertised(engine, connector);
+  const params = advertised(engine.spec, connector);
   const mistakes = (connector.crossCheck?.(params) ?? []).map(
     ({ path, message }) => at(asSetting(path)) + asSetting(message.slice(path.length)),
   );
@@ -93,9 +106,9 @@ function checkAdvertised(engine: Placed, connector: Connector): string[] {
   return mistakes;
 }
 
-function clash({ spec, at }: Placed, { spec: other }: Placed, connector: Connector): string[] {
+function clash({ spec, at }: Placed, other: EngineSpec, connector: Connector): string[] {
   const { lookup } = connector;
-  const url = spec.address.origin + spec.address.basePath;
+  const url = urlOf(spec.address);
   // One kv_both engine may play both roles.
   if (spec.role === other.role && isDeepStrictEqual(spec.address, other.address)) {
     return [`${at("url")}: ${url} is listed twice with different settings. Keep one.`];
@@ -118,13 +131,13 @@ function clash({ spec, at }: Placed, { spec: other }: Placed, connector: Connect
 }
 
 /** Only a warning, because a prefill engine's reply corrects a default. */
-function sharedAddress(engine: Placed, other: Placed, connector: Connector): string[] {
+function sharedAddress(engine: EngineSpec, other: EngineSpec, connector: Connector): string[] {
   const [mine, theirs] = [advertised(engine, connector), advertised(other, connector)];
   const shared = ["remote_handshake_port", "remote_notify_port"].filter(
     (key) => mine[key] && mine[key] === theirs[key],
   );
   if (mine.remote_host !== theirs.remote_host || shared.length === 0) return [];
   return [
-    `${engine.spec.name} and ${other.spec.name} share a host and ${shared.join(" and ")}. Set each engine's own.`,
+    `${engine.name} and ${other.name} share a host and ${shared.join(" and ")}. Set each engine's own.`,
   ];
 }

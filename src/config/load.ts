@@ -11,12 +11,22 @@ export type Loaded<Table extends SettingTable> = { [Key in keyof Table]: z.outpu
 
 export const configFlag = { placeholder: "FILE", help: "A YAML or JSON file of these settings" };
 
+export interface LoadedSettings<Table extends SettingTable> {
+  readonly settings: Loaded<Table>;
+  readonly locate: Layer["locate"];
+  readonly file: string | undefined;
+  /** The keys that do not rest on a default. */
+  readonly givenKeys: readonly string[];
+  /** The file's keys for which a flag or a variable is used instead. */
+  readonly outrankedKeys: readonly string[];
+}
+
 /** Flags outrank variables, which outrank the file. A list is replaced whole. */
 export async function loadSettings<Table extends SettingTable>(
   table: Table,
   args: readonly string[],
   environment: Environment,
-): Promise<{ settings: Loaded<Table>; locate: Layer["locate"] }> {
+): Promise<LoadedSettings<Table>> {
   const specs = { ...table, config: configFlag };
   const flags = readFlags(args, specs);
   if (flags.operands.length > 0) {
@@ -33,7 +43,13 @@ export async function loadSettings<Table extends SettingTable>(
     locate: (steps) =>
       layers.find(({ values }) => String(steps[0]) in values)?.locate(steps) ?? flagOf(String(steps[0])),
   };
-  return { settings: checkSettings(table, merged), locate: merged.locate };
+  return {
+    settings: checkSettings(table, merged),
+    locate: merged.locate,
+    file: file && String(path),
+    givenKeys: Object.keys(merged.values),
+    outrankedKeys: Object.keys(file?.values ?? {}).filter((key) => key in given),
+  };
 }
 
 export function checkSettings<Table extends SettingTable>(table: Table, layer: Layer): Loaded<Table> {

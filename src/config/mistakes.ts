@@ -4,6 +4,7 @@ import { problem } from "../faults/problem.ts";
 import { engineValues } from "./engines.ts";
 import { engineListKeys } from "./flags.ts";
 import type { Layer, Path } from "./layer.ts";
+import { secretKeys } from "./settings.ts";
 import type { Value } from "./values.ts";
 
 /** Words each of zod's findings with the key, where it was written, its value and the fix. */
@@ -23,7 +24,7 @@ export function describeIssues(
     const value: Value | undefined = isEngine && field ? engineValues[field as "url"] : known[key];
     const got = valueAt(values, path);
     const expected = value?.expected ?? issue.message;
-    if (key === "api_key") return `${locate(path)} is not ${expected}. Correct it, or leave it out.`;
+    if (secretKeys.includes(key)) return `${locate(path)} is not ${expected}. Correct it, or leave it out.`;
     const advice = (got !== undefined && value?.advise?.(got)) || {
       is: "which is not valid",
       fix: `Write ${expected}.`,

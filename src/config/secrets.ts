@@ -25,7 +25,7 @@ export function loadSecrets(settings: SecretSettings, environment: Environment):
   return {
     engineAuthorization: engineAuthorization(settings, environment.OPENAI_API_KEY?.trim()),
     tls: loadTls(settings),
-    engineCa: settings.engine_ca === undefined ? undefined : loadCa(settings.engine_ca),
+    engineCa: settings.engine_ca === undefined ? undefined : loadCa("--engine-ca", settings.engine_ca),
   };
 }
 
@@ -64,15 +64,13 @@ function loadTls({ tls_cert, tls_key }: SecretSettings): Secrets["tls"] {
   return tls;
 }
 
-function loadCa(path: string): Buffer {
-  const pem = readNamedFile("--engine-ca", path);
+export function loadCa(flag: string, path: string): Buffer {
+  const pem = readNamedFile(flag, path);
   try {
     // Parsed only to fail now, where TLS itself would silently trust nothing.
     new X509Certificate(pem.toString());
   } catch {
-    throw new ConfigError(
-      `--engine-ca: ${path} holds no PEM certificate. Give the certificate of the engines' CA.`,
-    );
+    throw new ConfigError(`${flag}: ${path} holds no PEM certificate. Give the certificate of the CA.`);
   }
   return pem;
 }

@@ -10,6 +10,7 @@ export interface Setting extends values.Value {
   /** As a person would write it. */
   readonly fallback?: string;
   readonly repeats?: boolean;
+  readonly takesList?: boolean;
 }
 
 export function withDefault<Output>(value: values.Value<Output>, fallback: string, help: string) {
@@ -24,12 +25,18 @@ function repeated<Item>(value: values.Value<Item[]>, help: string) {
   return { ...value, schema: value.schema.default([]), repeats: true, help };
 }
 
+function spaced<Item>(value: values.Value<Item>, help: string) {
+  return { ...repeated(values.listOf(value), help), takesList: true };
+}
+
 const { deadline, timeout, delay, choice, integer, size, file, listOf } = values;
 const count = (min: number) => integer(min, 10_000_000);
 
-export const settings = {
+const listenPort = integer(0, 65535, "PORT");
+
+export const proxySettings = {
   host: withDefault(values.listenHost, "127.0.0.1", "Address to listen on"),
-  port: withDefault(integer(0, 65535, "PORT"), "8000", "Port to listen on"),
+  port: withDefault(listenPort, "8000", "Port to listen on"),
   prefill: repeated(engines, "A prefill engine: URL [BOOTSTRAP_PORT or none] [KEY=VALUE ...]"),
   decode: repeated(engines, "A decode engine: URL [KEY=VALUE ...]"),
   connector: withDefault(
@@ -83,12 +90,57 @@ export const settings = {
   tls_cert: optional(file, "PEM certificate chain, to listen with TLS"),
   tls_key: optional(file, "PEM private key for --tls-cert"),
   engine_ca: optional(file, "PEM certificates to trust for https engines"),
-  log_level: withDefault(
-    choice(["debug", "info", "warn", "error", "silent"]),
-    "info",
-    "info logs every request; or warn, error, silent",
-  ),
+  log_level: withDefault(values.logLevel, "info", "info logs every request; or warn, error, silent"),
 } satisfies Record<string, Setting>;
+
+export const discoverySettings = {
+  registration_port: optional(listenPort, "Port on which MoRIIO or P2P NCCL engines register over ZMQ"),
+  registration_host: optional(values.listenHost, "Address for that port, if not every interface"),
+  registration_allow: repeated(
+    listOf(values.network),
+    "A network that may register, in place of the private and loopback ones",
+  ),
+  registration_ttl: withDefault(timeout, "10", "How long a registered engine may be silent"),
+  prefill_dns: repeated(engines, "A name whose every address is a prefill engine, written as for --prefill"),
+  decode_dns: repeated(engines, "A name whose every address is a decode engine, written as for --decode"),
+  dns_interval: withDefault(timeout, "5", "Time between lookups of those names"),
+  prefill_selector: optional(values.labelSelector, "Kubernetes label selector of the prefill pods"),
+  decode_selector: optional(values.labelSelector, "Kubernetes label selector of the decode pods"),
+  namespace: optional(values.namespace, "The pods' namespace, if not the proxy's own"),
+  kubernetes_api: optional(
+    { ...engineUrl, expected: "an API server's address, such as https://192.0.2.1:6443", advise: undefined },
+    "The API server, if not that of the proxy's own cluster",
+  ),
+  kubernetes_token_file: optional(file, "A bearer token for the API server"),
+  kubernetes_ca: optional(file, "PEM certificates to trust for the API server"),
+  admin_port: optional(listenPort, "Port for the admin API and /metrics"),
+  admin_host: withDefault(values.listenHost, "127.0.0.1", "Address for that port"),
+  admin_token: optional(values.key, "A token that the admin port requires; needed off loopback"),
+} satisfies Record<string, Setting>;
+
+/** Accepted so that a script's command line works unchanged. */
+export const idleScriptSettings = {
+  max_retries: optional(count(0), "Has no effect: a request gets up to three attempts"),
+  retry_delay: optional(delay, "Has no effect: a retry goes to another engine at once"),
+  max_waiting_retries: optional(count(0), "Has no effect: an engine is checked until it is healthy"),
+  waiting_retry_interval: optional(delay, "Has no effect: engines are checked twice a second"),
+  workers: optional(count(1), "Has no effect: the proxy is one process, so run replicas"),
+} satisfies Record<string, Setting>;
+
+const scriptHost = { ...values.peerHost, schema: values.listenHost.schema, placeholder: "HOST" };
+
+export const scriptSettings = {
+  prefiller_hosts: spaced(scriptHost, "The prefill engines' hosts: localhost"),
+  prefiller_ports: spaced(values.port, "Their ports: 8001, or 8100 with NIXL"),
+  decoder_hosts: spaced(scriptHost, "The decode engines' hosts: localhost"),
+  decoder_ports: spaced(values.port, "Their ports: 8002, or 8200 with NIXL"),
+  ...idleScriptSettings,
+} satisfies Record<string, Setting>;
+
+export const settings = { ...proxySettings, ...discoverySettings, ...scriptSettings };
+
+/** Their values are never shown, and an empty one is a mistake and not a way to turn them off. */
+export const secretKeys = ["api_key", "admin_token"];
 
 export const flagOf = (key: string): string => `--${key.replaceAll("_", "-")}`;
 export const variableOf = (key: string): string => `PD_PROXY_${key.toUpperCase()}`;

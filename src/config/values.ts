@@ -2,7 +2,7 @@
 // own types.
 
 import { z } from "zod";
-import { bare, parseUrl } from "../address.ts";
+import { bare, isNetwork, parseUrl } from "../address.ts";
 import * as kinds from "../connectors/params/kinds.ts";
 import type { Advice } from "../faults/problem.ts";
 
@@ -39,6 +39,8 @@ export const port: Value<number> = { ...integer(1, 65535, "PORT"), advise: kinds
 // A longer time would overflow Node's timers.
 const longestSeconds = 2_000_000;
 const seconds = measured({ "": 1, s: 1, ms: 0.001, m: 60, h: 3600 });
+
+export const toMs = (time: number): number => Math.round(time * 1000);
 
 export const delay: Value<number> = {
   schema: seconds.pipe(z.number().max(longestSeconds)),
@@ -87,6 +89,14 @@ export function choice<const Choice extends string>(choices: readonly Choice[]):
     .pipe(z.enum(choices));
   return { schema, expected: `one of ${choices.join(", ")}`, placeholder: "NAME" };
 }
+
+const levels = choice(["debug", "info", "warn", "error", "silent"]);
+const pythonLevels: Readonly<Record<string, string>> = { WARNING: "warn", CRITICAL: "error" };
+
+export const logLevel: typeof levels = {
+  ...levels,
+  schema: z.preprocess((level) => pythonLevels[String(level).toUpperCase()] ?? level, levels.schema),
+};
 
 export const onOff: Value<boolean> = {
   schema: z.union([z.boolean(), written.pipe(z.stringbool())]),
@@ -138,6 +148,27 @@ export const origin: Value<string> = {
     .pipe(z.string().regex(/^(\*|https?:.*)$/)),
   expected: "an origin such as https://app.example.com, or *",
   placeholder: "ORIGIN",
+};
+
+export const network: Value<string> = {
+  schema: z.string().trim().refine(isNetwork),
+  expected: "a network such as 192.0.2.0/24 or 2001:db8::/32, or one IP address",
+  placeholder: "CIDR",
+};
+
+export const labelSelector: Value<string> = {
+  schema: z
+    .string()
+    .trim()
+    .regex(/^[\w!][\w\s./=!,()<>-]*$/),
+  expected: "a label selector such as app=vllm,role=prefill",
+  placeholder: "LABELS",
+};
+
+export const namespace: Value<string> = {
+  schema: written.pipe(z.string().regex(/^[a-z\d][a-z\d-]{0,62}$/)),
+  expected: "a namespace's name, in lower-case letters, digits and dashes",
+  placeholder: "NAME",
 };
 
 /** One item stands for a list of one. */

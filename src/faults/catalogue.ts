@@ -37,6 +37,12 @@ export const catalogue = {
     cause: "The request cannot be split safely, and the decode engine cannot take it alone.",
     fix: "Send one prompt with n = 1 per request, without beam search or prompt logprobs.",
   },
+  invalid_engine: {
+    status: 400,
+    side: "caller",
+    cause: "An engine sent to the admin API is malformed, or clashes with the connector or the fleet.",
+    fix: "Follow the fix given for each key.",
+  },
   unauthorized: {
     status: 401,
     side: "caller",
@@ -61,17 +67,35 @@ export const catalogue = {
     cause: "No pair of engines serves the model.",
     fix: "Use one of the models that the message lists.",
   },
+  engine_not_found: {
+    status: 404,
+    side: "caller",
+    cause: "The admin API knows no engine of that name.",
+    fix: "GET /admin/engines lists the names.",
+  },
   upload_timeout: {
     status: 408,
     side: "caller",
     cause: "The request did not arrive in time.",
     fix: "Send it faster, or raise --header-timeout or --upload-timeout.",
   },
+  engine_discovered: {
+    status: 409,
+    side: "caller",
+    cause: "The admin API cannot delete an engine that DNS, Kubernetes or its own registration lists.",
+    fix: "Remove it at that source, or drain it.",
+  },
   body_too_large: {
     status: 413,
     side: "caller",
     cause: "The body is past a limit of size, nesting or member count.",
     fix: "Send a smaller body, or raise --max-body-size.",
+  },
+  unsupported_media_type: {
+    status: 415,
+    side: "caller",
+    cause: "The admin API takes only JSON.",
+    fix: "Send `Content-Type: application/json`.",
   },
   overloaded: {
     status: 429,

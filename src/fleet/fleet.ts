@@ -1,6 +1,8 @@
+import { isDeepStrictEqual } from "node:util";
 import { Agent } from "undici";
 import type { Connector, Role } from "../connectors/connector.ts";
 import { warnIfUnreachable } from "./advertised.ts";
+import { atMost } from "./at-most.ts";
 import { Engine, type EngineOptions, type EngineSpec, keepAlive } from "./engine.ts";
 import { checkIntervalMs, Monitor } from "./monitor.ts";
 
@@ -10,53 +12,103 @@ export interface FleetOptions extends EngineOptions {
   readonly authorization: string | undefined;
 }
 
+/** An engine that the fleet should have. */
+export interface Wanted {
+  readonly spec: EngineSpec;
+  readonly sources: readonly string[];
+  readonly drain: boolean;
+}
+
+/** An engine and its replacement may share a name for a while. */
+export interface FleetListener {
+  joined?(engine: Engine): void;
+  left?(engine: Engine): void;
+}
+
+interface Membership {
+  readonly monitor: Monitor;
+  readonly firstCheck: Promise<unknown>;
+  wanted: Wanted;
+  /** No source lists it any more, so it is dropped once it is idle. */
+  isLeaving: boolean;
+}
+
+// The longest that an outgoing engine keeps serving while a new one has its first health check.
+const handoverMs = 1000;
+
+const isOutgoing = ({ wanted, isLeaving }: Membership) => isLeaving || wanted.drain;
+
 export class Fleet {
-  readonly engines: readonly Engine[];
-  readonly #monitors: ReadonlyMap<Engine, Monitor>;
+  readonly #engines: Engine[] = [];
+  /** Always the same array, changed in place. It includes the engines that are draining. */
+  readonly engines: readonly Engine[] = this.#engines;
+  /** Resolves once the latest update has taken effect. */
+  settled: Promise<void> = Promise.resolve();
+  readonly #memberships = new WeakMap<Engine, Membership>();
+  readonly #listeners: FleetListener[] = [];
   readonly #options: FleetOptions;
   readonly #lookupDispatcher = new Agent(keepAlive);
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(specs: readonly EngineSpec[], options: FleetOptions) {
-    const monitorOptions = { ...options, lookupDispatcher: this.#lookupDispatcher };
+  constructor(options: FleetOptions) {
     this.#options = options;
-    this.engines = specs.map((spec) => new Engine(spec, options));
-    this.#monitors = new Map(this.engines.map((engine) => [engine, new Monitor(engine, monitorOptions)]));
   }
 
   /** Starts the health checks, and resolves after the first round or one interval, whichever is sooner. */
   start(): Promise<unknown> {
-    const { connector, logger } = this.#options;
-    for (const { name, role, url, ranks } of this.engines) {
-      const advertised = ranks[0] && connector?.advertised(ranks[0], role);
-      logger.info({ engine: name, role, url, advertised }, "engine configured");
-    }
-    this.#timer = setInterval(() => void this.#checkAll(), checkIntervalMs);
-    return Promise.race([
-      this.#checkAll(),
-      new Promise((resolve) => setTimeout(resolve, checkIntervalMs).unref()),
-    ]);
+    this.#timer = setInterval(() => this.#tick(), checkIntervalMs);
+    return atMost(checkIntervalMs, this.settled);
   }
 
   async stop(): Promise<void> {
     clearInterval(this.#timer);
-    for (const monitor of this.#monitors.values()) monitor.stop();
+    for (const engine of this.engines) this.monitorOf(engine).stop();
     await Promise.all(
       [this.#lookupDispatcher, ...this.engines.map(({ pool }) => pool)].map((each) => each.destroy()),
     );
   }
 
+  listen(listener: FleetListener): void {
+    this.#listeners.push(listener);
+  }
+
+  /** Makes this the whole fleet. An engine whose name or settings have changed is replaced by a new one. */
+  update(fleet: readonly Wanted[]): void {
+    const serving = this.engines.filter((engine) => !isOutgoing(this.#membershipOf(engine)));
+    const staying = new Set(fleet.map((wanted) => this.#keep(wanted) ?? this.#add(wanted)));
+    for (const engine of this.engines) {
+      const membership = this.#membershipOf(engine);
+      membership.isLeaving = !staying.has(engine);
+      if (!isOutgoing(membership)) this.#setDraining(engine, false);
+    }
+    const outgoing = serving.filter((engine) => isOutgoing(this.#membershipOf(engine)));
+    // Were these drained at once, swapping a role's only engine would leave a moment with none.
+    const firstChecks = [...staying].map((engine) => this.#membershipOf(engine).firstCheck);
+    this.settled = Promise.all(firstChecks).then(() => {
+      for (const engine of outgoing) this.#setDraining(engine, isOutgoing(this.#membershipOf(engine)));
+    });
+  }
+
+  /** Works for an engine that has left, too. */
   monitorOf(engine: Engine): Monitor {
-    return this.#monitors.get(engine) as Monitor;
+    return this.#membershipOf(engine).monitor;
+  }
+
+  standingOf(engine: Engine): { sources: readonly string[]; isLeaving: boolean } {
+    const { wanted, isLeaving } = this.#membershipOf(engine);
+    return { sources: wanted.sources, isLeaving };
   }
 
   hasUsable(role: Role): boolean {
     return this.engines.some((engine) => engine.role === role && engine.usable);
   }
 
-  /** The roles of this fleet that have no usable engine. */
+  /** The roles that have no usable engine. A guard needs only its own engine's. */
   missingRoles(): Role[] {
-    return [...new Set(this.engines.map(({ role }) => role))].filter((role) => !this.hasUsable(role));
+    const roles: Role[] = this.#options.connector
+      ? ["prefill", "decode"]
+      : this.engines.map(({ role }) => role);
+    return roles.filter((role) => !this.hasUsable(role));
   }
 
   /** Why no engine of a role can be used, by name and without addresses. */
@@ -64,17 +116,69 @@ export class Fleet {
     const reasons = this.engines
       .filter((engine) => engine.role === role && !engine.usable)
       .slice(0, 8)
-      .map(({ name, outage, reason }) => `${name}: ${outage ? reason : "it has too many unfinished legs"}`);
-    return `No ${role} engine is usable (${reasons.join("; ").replace(/\.$/, "")}).`;
+      .map((engine) => `${engine.name}: ${whyUnusable(engine)}`);
+    return `No ${role} engine is usable (${reasons.join("; ").replace(/\.$/, "") || "none discovered yet"}).`;
   }
 
-  #checkAll(): Promise<unknown> {
-    const { connector } = this.#options;
-    return Promise.all(
-      this.engines.map(async (engine) => {
-        await this.monitorOf(engine).check();
-        if (connector && !engine.outage) warnIfUnreachable(connector, engine, this.engines);
-      }),
-    );
+  #membershipOf(engine: Engine): Membership {
+    return this.#memberships.get(engine) as Membership;
   }
+
+  #keep(wanted: Wanted): Engine | undefined {
+    const { spec } = wanted;
+    const engine = this.engines.find(
+      (each) => each.name === spec.name && isDeepStrictEqual(this.#membershipOf(each).wanted.spec, spec),
+    );
+    if (engine) this.#membershipOf(engine).wanted = wanted;
+    return engine;
+  }
+
+  #add(wanted: Wanted): Engine {
+    const { connector, logger } = this.#options;
+    const engine = new Engine(wanted.spec, this.#options);
+    const { name, role, url, ranks } = engine;
+    const advertised = ranks[0] && connector?.advertised(ranks[0], role);
+    logger.info({ engine: name, role, url, advertised, source: wanted.sources[0] }, "engine configured");
+    const monitor = new Monitor(engine, { ...this.#options, lookupDispatcher: this.#lookupDispatcher });
+    const firstCheck = atMost(handoverMs, this.#check(engine, monitor));
+    this.#memberships.set(engine, { monitor, firstCheck, wanted, isLeaving: false });
+    this.#engines.push(engine);
+    this.#setDraining(engine, wanted.drain);
+    for (const listener of this.#listeners) listener.joined?.(engine);
+    return engine;
+  }
+
+  #setDraining(engine: Engine, isDraining: boolean): void {
+    if (engine.isDraining === isDraining) return;
+    engine.isDraining = isDraining;
+    const message = isDraining ? "engine is draining" : "engine is back in service";
+    this.#options.logger.info({ engine: engine.name, url: engine.url }, message);
+  }
+
+  #drop(engine: Engine): void {
+    this.#engines.splice(this.#engines.indexOf(engine), 1);
+    this.monitorOf(engine).stop();
+    void engine.pool.close();
+    this.#options.logger.info({ engine: engine.name, url: engine.url }, "engine left");
+    for (const listener of this.#listeners) listener.left?.(engine);
+  }
+
+  #tick(): void {
+    for (const engine of [...this.engines]) {
+      const { isLeaving, monitor } = this.#membershipOf(engine);
+      if (isLeaving && engine.isDraining && engine.isIdle) this.#drop(engine);
+      else void this.#check(engine, monitor);
+    }
+  }
+
+  async #check(engine: Engine, monitor: Monitor): Promise<void> {
+    const { connector } = this.#options;
+    await monitor.check();
+    if (connector && !engine.outage) warnIfUnreachable(connector, engine, this.engines);
+  }
+}
+
+export function whyUnusable({ outage, reason, isDraining }: Engine): string {
+  if (outage) return isDraining ? `it is draining, and ${reason}` : reason;
+  return isDraining ? "it is draining" : "it has too many unfinished legs";
 }

@@ -14,13 +14,31 @@ export interface AccessOptions {
 // Digests have one length, so comparing them shows neither a key's content nor its length.
 const digest = (key: string) => createHash("sha256").update(key).digest();
 
+export class Keys {
+  readonly #digests: readonly Buffer[];
+
+  constructor(keys: readonly string[]) {
+    this.#digests = keys.map(digest);
+  }
+
+  accepts(key: string | undefined): boolean {
+    if (key === undefined) return false;
+    const presented = digest(key);
+    return this.#digests.filter((known) => timingSafeEqual(known, presented)).length > 0;
+  }
+
+  acceptsBearer(authorization: string | undefined): boolean {
+    return this.accepts(authorization?.replace(/^bearer +/i, ""));
+  }
+}
+
 export class Access {
   readonly #options: AccessOptions;
-  readonly #digests: readonly Buffer[];
+  readonly #keys: Keys;
 
   constructor(options: AccessOptions) {
     this.#options = options;
-    this.#digests = options.apiKeys.map(digest);
+    this.#keys = new Keys(options.apiKeys);
   }
 
   /** Refuses a web page from another origin, or adds the headers that let it read the reply. */
@@ -41,16 +59,10 @@ export class Access {
 
   /** Checks the caller's key, and gives the `Authorization` that the engines should get. */
   authenticate({ authorization, "x-api-key": apiKey }: IncomingHttpHeaders): string | undefined {
-    const { engineAuthorization } = this.#options;
-    if (this.#digests.length === 0) return engineAuthorization ?? authorization;
-    const bearerIsOurs = this.#accepts(authorization?.replace(/^bearer +/i, ""));
-    if (!bearerIsOurs && !this.#accepts(apiKey?.toString())) throw new Fault("unauthorized");
+    const { apiKeys, engineAuthorization } = this.#options;
+    if (apiKeys.length === 0) return engineAuthorization ?? authorization;
+    const bearerIsOurs = this.#keys.acceptsBearer(authorization);
+    if (!bearerIsOurs && !this.#keys.accepts(apiKey?.toString())) throw new Fault("unauthorized");
     return engineAuthorization ?? (bearerIsOurs ? undefined : authorization);
-  }
-
-  #accepts(key: string | undefined): boolean {
-    if (key === undefined) return false;
-    const presented = digest(key);
-    return this.#digests.filter((known) => timingSafeEqual(known, presented)).length > 0;
   }
 }

@@ -8,11 +8,18 @@ import type { Status } from "./status-routes.ts";
 // Time for error events to go out, and for legs that are safe to close to be closed in order.
 const lastWordsMs = 500;
 
+export interface ShutdownPlan {
+  readonly delayMs: number;
+  readonly drainMs: number;
+  /** Closes the other listeners along with the main one, so that a successor can start during the drain. */
+  freePorts(): void;
+}
+
 export async function shutDown(
   server: Server,
   { watchdog, fleet, replyBudget, logger }: Services,
   status: Status,
-  { delayMs, drainMs }: { delayMs: number; drainMs: number },
+  { delayMs, drainMs, freePorts }: ShutdownPlan,
   hurry: AbortSignal,
 ): Promise<void> {
   status.isStopping = true;
@@ -20,6 +27,7 @@ export async function shutDown(
   await waitUntil(() => hurry.aborted, delayMs);
   // HTTP's own `close` would also cut finished replies that callers are still reading.
   Listener.prototype.close.call(server);
+  freePorts();
   const isDrained = () => watchdog.size === 0 && replyBudget.held === 0;
   await waitUntil(() => isDrained() || hurry.aborted, drainMs);
   watchdog.stopAll(

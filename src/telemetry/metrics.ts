@@ -6,6 +6,7 @@ interface EngineState {
   readonly name: string;
   readonly role: string;
   readonly usable: boolean;
+  readonly isDraining: boolean;
   readonly load: number;
   readonly detachedLegs: number;
 }
@@ -19,7 +20,7 @@ export interface LiveState {
 
 const seconds = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800];
 
-/** Every label value comes from the configuration or a fixed list, never from a caller. */
+/** Every label value comes from the fleet or a fixed list, never from a caller. */
 export class Metrics {
   readonly registry = new Registry();
   readonly #requests = this.#counter("requests_total", "Requests ended", ["route", "status", "outcome"]);
@@ -40,21 +41,26 @@ export class Metrics {
   );
   readonly #total = this.#histogram("request_seconds", "Time from arrival to the end of an admitted request");
 
+  readonly #engines: readonly EngineState[];
+
   constructor({ engines, admission, budgets }: LiveState) {
+    this.#engines = engines;
     this.#gauge("requests_in_flight", "Requests admitted and not ended", () => admission.inFlight);
     this.#gauge("requests_queued", "Requests waiting for admission", () => admission.queued);
     this.#gauge("held_bytes", "Bytes of bodies and replies held", () =>
       budgets.reduce((sum, { held }) => sum + held, 0),
     );
-    this.#engineGauge("engine_up", "1 while the engine can take work", engines, ({ usable }) =>
-      Number(usable),
+    this.#engineGauge("engine_up", "1 while the engine can take work", (named) =>
+      Number(named.some(({ usable }) => usable)),
     );
-    this.#engineGauge("engine_load", "Legs open on or promised to the engine", engines, ({ load }) => load);
-    this.#engineGauge(
-      "engine_detached_legs",
-      "Legs with no caller waiting",
-      engines,
-      (engine) => engine.detachedLegs,
+    this.#engineGauge("engine_draining", "1 while the engine finishes its work and gets no more", (named) =>
+      Number(named.every(({ isDraining }) => isDraining)),
+    );
+    this.#engineGauge("engine_load", "Legs open on or promised to the engine", (named) =>
+      named.reduce((sum, { load }) => sum + load, 0),
+    );
+    this.#engineGauge("engine_detached_legs", "Legs with no caller waiting", (named) =>
+      named.reduce((sum, { detachedLegs }) => sum + detachedLegs, 0),
     );
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
   }
@@ -73,6 +79,14 @@ export class Metrics {
     this.#total.observe((record.total_ms ?? 0) / 1000);
   }
 
+  /** Removes the counts of an engine that has left, unless a replacement carries on under its name. */
+  async forget({ name, role }: EngineState): Promise<void> {
+    const { values } = await this.legFailures.get();
+    if (this.#engines.some((engine) => engine.name === name && engine.role === role)) return;
+    for (const { labels } of values)
+      if (labels.engine === name && labels.role === role) this.legFailures.remove(labels);
+  }
+
   #options(name: string, help: string) {
     return { name: `pd_proxy_${name}`, help, registers: [this.registry] };
   }
@@ -89,18 +103,18 @@ export class Metrics {
     const gauge: Gauge = new Gauge({ ...this.#options(name, help), collect: () => gauge.set(read()) });
   }
 
-  #engineGauge(
-    name: string,
-    help: string,
-    engines: readonly EngineState[],
-    read: (engine: EngineState) => number,
-  ) {
-    const gauge: Gauge = new Gauge({
-      ...this.#options(name, help),
-      labelNames: ["engine", "role"],
-      collect() {
-        for (const engine of engines) gauge.set({ engine: engine.name, role: engine.role }, read(engine));
-      },
-    });
+  /** An engine and its replacement may share a name, and so a series: `read` gets all that do. */
+  #engineGauge(name: string, help: string, read: (named: readonly EngineState[]) => number): void {
+    const collect = () => {
+      const series = new Map<string, [EngineState, ...EngineState[]]>();
+      for (const engine of this.#engines) {
+        const labels = `${engine.role} ${engine.name}`;
+        series.set(labels, [engine, ...(series.get(labels) ?? [])]);
+      }
+      gauge.reset();
+      for (const named of series.values())
+        gauge.set({ engine: named[0].name, role: named[0].role }, read(named));
+    };
+    const gauge: Gauge = new Gauge({ ...this.#options(name, help), labelNames: ["engine", "role"], collect });
   }
 }

@@ -3,16 +3,17 @@ import { tmpdir } from "node:os";
 import { expect, test } from "vitest";
 import { buildFleet } from "../../src/config/fleet.ts";
 import { loadSettings } from "../../src/config/load.ts";
+import { loadServing } from "../../src/config/serving.ts";
 import { settings as table } from "../../src/config/settings.ts";
-import { createConnector } from "../../src/connectors/registry.ts";
 import { root } from "../support/command.ts";
 
 async function load(line, environment = {}) {
-  const { settings, locate } = await loadSettings(table, line.split(" ").filter(Boolean), environment);
-  return {
-    ...settings,
-    ...buildFleet(settings, createConnector(settings.connector, settings.transfer_mode), locate),
-  };
+  const { settings, listings, connector } = await loadServing(
+    table,
+    line.split(" ").filter(Boolean),
+    environment,
+  );
+  return { ...settings, ...buildFleet(listings, connector) };
 }
 
 function fileWith(content) {

@@ -1,0 +1,96 @@
+import { isDeepStrictEqual } from "node:util";
+import { decode } from "@msgpack/msgpack";
+import type { Registration, RegistrationReader } from "../../connectors/registration.ts";
+import type { Logger } from "../../telemetry/log.ts";
+import { listenForFrames, type SocketOptions } from "./registration-socket.ts";
+import type { Listing, Reporter, Source } from "./source.ts";
+
+export interface RegistrationOptions extends SocketOptions {
+  readonly read: RegistrationReader;
+  readonly ttlMs: number;
+  readonly logger: Logger;
+}
+
+const maxEngines = 1024;
+// Engines repeat themselves every 3 s, and a sender's mistakes must not be able to flood the log.
+const maxWarnings = 64;
+const forgetWarningsMs = 600_000;
+const decodeLimits = { maxArrayLength: 1024, maxMapLength: 64 };
+
+/** Engines that announce themselves over ZMQ, until they fall silent. */
+export class RegistrationSource implements Source {
+  readonly name = "registration";
+  readonly #options: RegistrationOptions;
+  readonly #registered = new Map<string, { listing: Listing; expiry: NodeJS.Timeout }>();
+  readonly #warned = new Set<string>();
+  #close: (() => void) | undefined;
+
+  constructor(options: RegistrationOptions) {
+    this.#options = options;
+  }
+
+  async start(reporter: Reporter): Promise<void> {
+    const { endpoint, close } = await listenForFrames(this.#options, {
+      onMessage: (frames) => this.#warn(this.#receive(frames, reporter)),
+      onStranger: (address) =>
+        this.#warn([`${address} is not an allowed sender. Allow its network with --registration-allow.`]),
+    });
+    this.#close = close;
+    this.#options.logger.info({ endpoint }, "listening for registrations");
+  }
+
+  stop(): void {
+    this.#close?.();
+    for (const { expiry } of this.#registered.values()) clearTimeout(expiry);
+  }
+
+  /** Gives the reasons why the message is ignored. */
+  #receive(frames: readonly Buffer[], reporter: Reporter): readonly string[] {
+    const fix = "Send one msgpack map from a DEALER socket, as vLLM does.";
+    const [payload] = frames;
+    if (!payload || frames.length > 1) return [`a message has ${frames.length} frames. ${fix}`];
+    let read: ReturnType<RegistrationReader>;
+    try {
+      read = this.#options.read(decode(payload, decodeLimits));
+    } catch {
+      return [`a message is not msgpack, or is past its limits. ${fix}`];
+    }
+    return read.registration ? this.#register(read.registration, reporter) : read.mistakes;
+  }
+
+  #register({ role, entry }: Registration, reporter: Reporter): readonly string[] {
+    const id = `${role} ${entry.url}`;
+    const known = this.#registered.get(id);
+    if (known && isDeepStrictEqual(known.listing.entry, entry)) {
+      known.expiry.refresh();
+      return [];
+    }
+    if (!known && this.#registered.size >= maxEngines)
+      return [`${maxEngines} engines are registered already. Spread them over several proxies.`];
+    const listing: Listing = { id, role, entry, at: (key) => `the registered ${key} of ${entry.url}` };
+    const mistakes = reporter.offer([...this.#listings().filter((other) => other.id !== id), listing]);
+    if (mistakes.length > 0) return mistakes;
+    clearTimeout(known?.expiry);
+    const expiry = setTimeout(() => this.#expire(listing, reporter), this.#options.ttlMs);
+    this.#registered.set(id, { listing, expiry });
+    return [];
+  }
+
+  #expire({ id, role, entry }: Listing, reporter: Reporter): void {
+    this.#options.logger.warn({ role, url: entry.url }, "registration expired");
+    this.#registered.delete(id);
+    reporter.report(this.#listings());
+  }
+
+  #listings(): Listing[] {
+    return [...this.#registered.values()].map(({ listing }) => listing);
+  }
+
+  #warn(mistakes: readonly string[]): void {
+    const line = mistakes.join(" ");
+    if (line === "" || this.#warned.has(line) || this.#warned.size >= maxWarnings) return;
+    this.#warned.add(line);
+    setTimeout(() => this.#warned.delete(line), forgetWarningsMs).unref();
+    this.#options.logger.warn(`registration ignored: ${line}`);
+  }
+}

@@ -1,0 +1,75 @@
+// The admin listener. Every route added to it is behind its access check, and may throw a Fault.
+
+import { type FastifyInstance, type FastifyReply, fastify } from "fastify";
+import { Fault } from "../../faults/fault.ts";
+import type { Logger } from "../../telemetry/log.ts";
+import type { Metrics } from "../../telemetry/metrics.ts";
+import { AdminAccess } from "./access.ts";
+import { addEngineRoutes, type EngineRoutesOptions } from "./engines.ts";
+
+export interface AdminOptions extends EngineRoutesOptions {
+  readonly host: string;
+  readonly token: string | undefined;
+  readonly tls: { readonly cert: Buffer; readonly key: Buffer } | undefined;
+  readonly metrics: Metrics;
+  readonly logger: Logger;
+}
+
+const bodyLimit = 64 * 1024;
+const notFound = new Fault(
+  "not_found",
+  "There is no such route. These are served: GET and POST /admin/engines, DELETE /admin/engines/NAME and GET /metrics.",
+);
+
+export function createAdminServer(options: AdminOptions): FastifyInstance {
+  const { host, token, tls, metrics, logger } = options;
+  const access = new AdminAccess(host, token);
+  const send = (reply: FastifyReply, fault: Fault) => reply.code(fault.status).send(fault.toJSON());
+  const app = fastify({
+    https: tls,
+    bodyLimit,
+    requestTimeout: 60_000,
+    forceCloseConnections: true,
+    frameworkErrors: (_error: Error, _request: unknown, reply: FastifyReply) => send(reply, notFound),
+  } as object);
+
+  app.addHook("onRequest", async ({ headers, method }) => {
+    access.check(headers);
+    // A page can post a form or text anywhere, but JSON only after a preflight, which is never granted.
+    if (method === "POST" && !/^application\/json\s*(;|$)/i.test(headers["content-type"] ?? ""))
+      throw new Fault("unsupported_media_type");
+  });
+  // Fastify's own parser would refuse a DELETE that has a content type and no body.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("*", { parseAs: "string" }, async (_request: unknown, text: string) =>
+    parse(text),
+  );
+
+  addEngineRoutes(app, options);
+  app.get("/metrics", async (_request, reply) =>
+    reply.type(metrics.registry.contentType).send(await metrics.registry.metrics()),
+  );
+
+  app.setNotFoundHandler((_request, reply) => send(reply, notFound));
+  app.setErrorHandler((error: Error & { statusCode?: number }, _request, reply) => {
+    if (error instanceof Fault) return send(reply, error);
+    if (error.statusCode === 413)
+      return send(
+        reply,
+        new Fault("body_too_large", `The body is over ${bodyLimit} bytes. Send one engine.`),
+      );
+    if ((error.statusCode ?? 500) < 500)
+      return send(reply, new Fault("invalid_request", "The request's URL or headers are malformed."));
+    logger.error({ err: error }, "internal error");
+    return send(reply, new Fault("internal_error"));
+  });
+  return app;
+}
+
+function parse(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
