@@ -9,6 +9,8 @@ const commands = {
   demo: () => import("./demo.ts"),
   guard: () => import("./guard.ts"),
   validate: () => import("./validate.ts"),
+  doctor: () => import("./doctor.ts"),
+  explain: () => import("./explain.ts"),
 };
 
 async function main(words: readonly string[]): Promise<number> {
