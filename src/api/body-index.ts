@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import { Fault } from "../faults/fault.ts";
-import { JsonScanner, type Member } from "./json-scanner.ts";
+import { JsonScanner, type Member, maxMembers } from "./json-scanner.ts";
 
 /** New values by key. `undefined` removes a member, and a Buffer is JSON to insert as it is. */
 export type Edits = Readonly<Record<string, unknown>>;
@@ -47,6 +47,12 @@ export class BodyIndex {
     return JSON.parse(this.bytes.toString("utf8", member.valueStart, member.end));
   }
 
+  /** Indexes a member that is an object. */
+  object(key: string): BodyIndex | undefined {
+    const json = this.raw(key);
+    return json?.[0] === 0x7b ? new BodyIndex(json) : undefined;
+  }
+
   /** Indexes each object that appears under `key`, duplicates included. */
   objects(key: string): BodyIndex[] {
     if (!this.has(key)) return [];
@@ -79,6 +85,10 @@ export class BodyIndex {
     return joinSmall(pieces);
   }
 
+  edited(edits: Edits): Buffer {
+    return Buffer.concat(this.edit(edits));
+  }
+
   #keptRuns(edits: Edits): [start: number, end: number][] {
     const runs: [number, number][] = [];
     let open: [number, number] | undefined;
@@ -92,6 +102,32 @@ export class BodyIndex {
     }
     return runs;
   }
+}
+
+/** The JSON of each item of an array. Anything else has none. */
+export function itemsOf(name: string, json: Buffer | undefined): Buffer[] {
+  if (json?.[0] !== 0x5b) return [];
+  const scanner = new JsonScanner(json);
+  const items: Buffer[] = [];
+  let at = scanner.skipSpace(1);
+  while (json[at] !== 0x5d) {
+    if (items.length === maxMembers) {
+      throw new Fault("body_too_large", `${name} has over ${maxMembers} items. Send fewer at a time.`);
+    }
+    const end = scanner.skipValue(at);
+    items.push(json.subarray(at, end));
+    at = scanner.skipSpace(end);
+    if (json[at] === 0x2c) at = scanner.skipSpace(at + 1);
+  }
+  return items;
+}
+
+/** How many arrays open before the first value: 1 for a list of token ids, and 2 for a list of those. */
+export function nesting(json: Buffer): { depth: number; holdsText: boolean } {
+  const scanner = new JsonScanner(json);
+  let [depth, at] = [0, 0];
+  for (; json[at] === 0x5b; depth++) at = scanner.skipSpace(at + 1);
+  return { depth, holdsText: json[at] === 0x22 };
 }
 
 function joinSmall(pieces: readonly Buffer[]): Buffer[] {

@@ -1,7 +1,8 @@
 // Server-sent events. Text here is latin1, one character per byte, so nothing is ever decoded.
 
+import { BodyIndex } from "./body-index.ts";
 import { type ByteBudget, HeldBytes } from "./byte-budget.ts";
-import { type EngineError, type ReplyEditor, readReply } from "./replies.ts";
+import { type EngineError, ifReadable, type ReplyReader, readObject } from "./replies.ts";
 
 const newline = 0x0a;
 const carriageReturn = 0x0d;
@@ -50,34 +51,44 @@ function endOfLastEvent(chunk: Buffer, held: Buffer | undefined): number {
 export interface EventBatch {
   /** What the caller should get. */
   readonly text: string;
+  /** Whether any event shows that the engine is generating. */
   readonly hasData: boolean;
   /** What ended the stream, if anything did. Later events are dropped. */
   readonly end?: "done" | "malformed" | (EngineError & { readonly json: Buffer });
 }
 
-// Most events hold a token and nothing else, and are not parsed.
-const notable = /"(?:error"|abort"|usage"\s*:\s*\{|(?:kv|ec)_transfer_params")|\[DONE\]/;
 const eachEvent = /(?<=\n\r?\n)/;
 const dataLine = /^data: ?([^\r\n]*)/m;
 
-/** With `thorough`, every event is parsed, not only the notable ones. */
-export function readEvents(events: string, edit: ReplyEditor | undefined, thorough: boolean): EventBatch {
-  if (!thorough && !notable.test(events)) return { text: events, hasData: events.includes("data:") };
+/** Most events hold a token and nothing else, and are not parsed. Until a stream has started, all are. */
+export function readEvents(events: string, reader: ReplyReader, hasStarted: boolean): EventBatch {
+  const { notable, lastEvents, openingEvents } = reader.dialect;
+  const isPlain = (text: string) => !reader.editsEveryEvent && !notable.test(text);
+  if (hasStarted && isPlain(events)) return { text: events, hasData: events.includes("data:") };
   let text = "";
   let hasData = false;
   for (const event of events.split(eachEvent)) {
     const data = dataLine.exec(event)?.[1];
-    if (data?.trim() === "[DONE]") return { text: text + event, hasData, end: "done" };
-    if (!data || (!notable.test(data) && (hasData || !thorough))) {
+    if (data?.trim() === "[DONE]") {
+      if (lastEvents) continue;
+      return { text: text + event, hasData, end: "done" };
+    }
+    if (!data || ((hasStarted || hasData) && isPlain(data))) {
       text += event;
       hasData ||= Boolean(data);
       continue;
     }
     const json = Buffer.from(data, "latin1");
-    const read = readReply(json, edit);
+    const { read, type } = ifReadable(() => readData(json, reader)) ?? {};
     if (!Array.isArray(read)) return { text, hasData, end: read ? { ...read, json } : "malformed" };
     text += read[0] === json ? event : event.replace(data, () => Buffer.concat(read).toString("latin1"));
-    hasData = true;
+    hasData ||= !openingEvents?.includes(type);
+    if (lastEvents?.includes(type)) return { text, hasData, end: "done" };
   }
   return { text, hasData };
+}
+
+function readData(json: Buffer, reader: ReplyReader) {
+  const reply = new BodyIndex(json);
+  return { read: readObject(reply, reader), type: reply.value("type") };
 }

@@ -1,9 +1,8 @@
-import { Fault } from "../faults/fault.ts";
+// What the proxy needs to know of an API that generates, and of one request to it.
+
 import { type Problem, problem } from "../faults/problem.ts";
 import type { BodyIndex, Edits } from "./body-index.ts";
-import { type Fields, readFields } from "./fields.ts";
-import { JsonScanner } from "./json-scanner.ts";
-import { withParams } from "./smuggling.ts";
+import type { Dialect } from "./dialect.ts";
 
 /** Why a request is not split. Each is a metric label and a value of `x-pd-fallback`. */
 export const unsplittable = {
@@ -11,114 +10,88 @@ export const unsplittable = {
   several_prompts: { is: "which holds several prompts", fix: "Send one request per prompt." },
   beam_search: { is: "which drops the transfer parameters", fix: "Turn beam search off." },
   prompt_logprobs: { is: "which needs the prompt's own forward pass", fix: "Leave it out." },
-  truncation: { is: "which would cut each leg's prompt differently", fix: "Send a positive length." },
+  truncation: { is: "which would cut each leg's prompt differently", fix: "Send a prompt that fits." },
+  stored_response: {
+    is: "which needs a response that one engine stores",
+    fix: "Leave it out, and send the whole conversation as input.",
+  },
+  built_in_tools: {
+    is: "whose later turns would reuse the transfer",
+    fix: "Send function tools only, and run them yourself.",
+  },
+  unsafe_route: { is: "which this connector cannot split safely", fix: "Use /v1/chat/completions." },
+  rank_not_pinned: {
+    is: "on which the engine ignores the data-parallel rank that the transfer depends on",
+    fix: "Use /v1/chat/completions.",
+  },
 } as const;
 
-interface Obstacle {
+export interface Obstacle {
   readonly reason: keyof typeof unsplittable;
   readonly field: string;
   readonly got: unknown;
-}
-
-export interface GenerationApi {
-  readonly path: string;
-  /** In order of precedence. */
-  readonly limitFields: readonly ("max_completion_tokens" | "max_tokens")[];
-  readonly defaultLimit?: number;
-  obstacle(body: BodyIndex, fields: Fields): Obstacle | undefined;
-}
-
-const echoed: Obstacle = { reason: "prompt_logprobs", field: "echo", got: true };
-
-export const generationApis: readonly GenerationApi[] = [
-  {
-    path: "/v1/chat/completions",
-    limitFields: ["max_completion_tokens", "max_tokens"],
-    obstacle: (_body, { echo }) => (echo ? echoed : undefined),
-  },
-  {
-    path: "/v1/completions",
-    limitFields: ["max_tokens"],
-    defaultLimit: 16,
-    obstacle(body, { echo, max_tokens }) {
-      if (echo && (body.raw("logprobs") || Number(max_tokens) === 0)) return echoed;
-      if (countPrompts(body.raw("prompt")) + countPrompts(body.raw("prompt_embeds")) < 2) return undefined;
-      return { reason: "several_prompts", field: "prompt", got: "[…]" };
-    },
-  },
-];
-
-export interface Generation {
-  readonly stream: boolean;
-  /** The room that the answer needs in the context. */
-  readonly tokensNeeded: number;
-  readonly obstacle: Obstacle | undefined;
-}
-
-export function readGeneration(api: GenerationApi, body: BodyIndex): Generation {
-  const fields = readFields(body);
-  const limitField = api.limitFields.find((field) => fields[field] !== undefined);
-  const limit = limitField ? Number(fields[limitField]) : api.defaultLimit;
-  const minimum = Number(fields.min_tokens ?? 0);
-
-  const problems: Problem[] = [];
-  if (limitField && limit === 0 && !(fields.echo && api.defaultLimit)) {
-    problems.push(problem(limitField, 0, "a positive integer", { fix: "Ask for at least one token." }));
-  }
-  if (limit !== undefined && minimum > limit) {
-    const fix = `Lower it, or raise ${limitField ?? "max_tokens"}.`;
-    problems.push(problem("min_tokens", minimum, `at most the token limit, ${limit}`, { fix }));
-  }
-  if (!fields.stream && Object.keys(fields.stream_options ?? {}).length > 0) {
-    const advice = { is: "but the request is not streamed", fix: "Set stream to true, or leave it out." };
-    problems.push(problem("stream_options", fields.stream_options, "no options without a stream", advice));
-  }
-  if (problems.length > 0) throw Fault.from("invalid_request", problems);
-
-  return {
-    stream: fields.stream === true,
-    tokensNeeded: Math.max(limit ?? 1, minimum),
-    obstacle: findObstacle(api, body, fields),
-  };
-}
-
-/** What makes a request unsafe to split, if anything does. */
-function findObstacle(api: GenerationApi, body: BodyIndex, fields: Fields): Obstacle | undefined {
-  if (fields.use_beam_search) return { reason: "beam_search", field: "use_beam_search", got: true };
-  if ((fields.n ?? 1) > 1) return { reason: "several_choices", field: "n", got: fields.n };
-  if (body.raw("prompt_logprobs")) {
-    return { reason: "prompt_logprobs", field: "prompt_logprobs", got: body.value("prompt_logprobs") };
-  }
-  if (fields.truncate_prompt_tokens === -1) {
-    return { reason: "truncation", field: "truncate_prompt_tokens", got: -1 };
-  }
-  return api.obstacle(body, fields);
 }
 
 export function obstacleProblem({ reason, field, got }: Obstacle): Problem {
   return problem(field, got, "a request that one KV transfer can serve", unsplittable[reason]);
 }
 
-/** Turns a request into one whole reply of one token that ends by length, so that its KV is kept. */
-export function prefillEdits(api: GenerationApi, params: unknown): Edits {
-  const edits = withParams(params);
-  edits.stream = false;
-  edits.stream_options = undefined;
-  edits.min_tokens = 1;
-  edits.ignore_eos = true;
-  edits.stop = undefined;
-  edits.stop_token_ids = undefined;
-  for (const field of api.limitFields) edits[field] = 1;
-  return edits;
+/** What one request asks for. */
+export interface Reading {
+  readonly stream: boolean;
+  /** The room that the answer needs in the context. */
+  readonly tokensNeeded: number;
+  readonly obstacle?: Obstacle | undefined;
+  /** The prompts, where they come as a list. */
+  readonly batch?: { readonly field: string; readonly size: number } | undefined;
+  readonly stops?: readonly string[];
+  /** Whether the caller asked in so many words for the reply to be stored. */
+  readonly stores?: boolean;
+  /** The id of the stored response that this request continues. */
+  readonly continues?: string | undefined;
+  /** Whether the answer includes logprobs that only the prefill engine computes. */
+  readonly needsInputLogprobs?: boolean;
 }
 
-/** 0, 1, or 2 for any more. An array of token ids is one prompt. */
-function countPrompts(json: Buffer | undefined): number {
-  if (!json) return 0;
-  if (json[0] !== 0x5b) return json.length > 2 ? 1 : 0;
-  const scanner = new JsonScanner(json);
-  const start = scanner.skipSpace(1);
-  if (json[start] === 0x5d) return 0;
-  if (json[start] !== 0x22 && json[start] !== 0x5b) return 1;
-  return json[scanner.skipSpace(scanner.skipValue(start))] === 0x2c ? 2 : 1;
+export interface Generation extends Reading {
+  readonly api: GenerationApi;
+  /** Undefined asks for an engine's base model. */
+  readonly model: string | undefined;
+}
+
+export interface LegContent {
+  /** A prefill or release leg is one whole token. */
+  readonly kind: "prefill" | "answer" | "release";
+  /** A Buffer is JSON to insert as it is. */
+  readonly params: unknown;
+  readonly requestId: string;
+  /** The name of the engine that answers, where a stored reply can be asked of it again. */
+  readonly holder: string | undefined;
+}
+
+export interface GenerationApi {
+  readonly path: string;
+  readonly dialect: Dialect;
+  /**
+   * How surely a one-token leg ends by length. `likely`: EOS can be ignored, but not the stop ids that a
+   * server adds.
+   */
+  readonly lengthFinish: "sure" | "likely" | "unsure";
+  /** The most tokens that the engine is taken to add to a prompt's own. */
+  readonly templateTokens: number;
+  /** Set where the engine takes neither its request id nor its rank from headers, and stores by that id. */
+  readonly ignoresHeaders?: true;
+  /** Set where an engine that refuses a decode leg leaves the prefill's KV pinned. */
+  readonly refusalKeepsKv?: true;
+
+  /** Checks the fields that the proxy decides on, or that the prefill engine never sees. */
+  read(body: BodyIndex): Reading;
+  edits(body: BodyIndex, leg: LegContent): Edits;
+  /** Where a ready-made leg has its parameters, if not only at the top level. */
+  nestedParams?(body: BodyIndex): Buffer | undefined;
+}
+
+export function modelOf(body: BodyIndex): string | undefined {
+  const model = body.value("model");
+  return typeof model === "string" && model !== "" ? model : undefined;
 }

@@ -1,7 +1,8 @@
 // Reads and edits an engine's JSON: a whole reply, or the data of one event.
 
 import { Fault } from "../faults/fault.ts";
-import { BodyIndex } from "./body-index.ts";
+import { BodyIndex, itemsOf } from "./body-index.ts";
+import type { Dialect, PrefillUsage, Usage } from "./dialect.ts";
 
 /** An error that an engine reported. */
 export interface EngineError {
@@ -10,15 +11,8 @@ export interface EngineError {
   readonly message: string;
 }
 
-interface Usage {
-  readonly prompt_tokens?: unknown;
-  readonly prompt_tokens_details?: { readonly cached_tokens?: unknown } | null;
-}
-
-export interface PrefillReply {
+export interface PrefillReply extends PrefillUsage {
   readonly finishReason: string | undefined;
-  readonly promptTokens: number | undefined;
-  readonly cachedTokens: number | undefined;
   readonly params: Buffer | undefined;
 }
 
@@ -33,19 +27,19 @@ export function ifReadable<Result>(read: () => Result): Result | undefined {
 }
 
 // Quotes inside a string are escaped, so generated text cannot match.
-const finishReasonPattern = /"finish_reason"\s*:\s*"(\w{1,32})"/;
 const abortedPattern = /"finish_reason"\s*:\s*"(abort|error)"/;
 
 export function errorIn(reply: BodyIndex): EngineError | undefined {
   const nested = reply.value("error");
   if (nested) return describeError(typeof nested === "object" ? nested : { message: nested });
-  if (reply.value("object") === "error") {
-    return describeError({
-      code: reply.value("code"),
-      type: reply.value("type"),
-      message: reply.value("message"),
-    });
+  const type = reply.value("type");
+  if (type === "error" || reply.value("object") === "error") {
+    return describeError({ code: reply.value("code"), type, message: reply.value("message") });
   }
+  if (type === "response.failed") return describeError(reply.object("response")?.value("error") ?? {});
+  // SGLang's own API.
+  const finish = reply.object("meta_info")?.value("finish_reason") as Record<string, unknown> | undefined;
+  if (finish?.type === "abort") return describeError({ ...finish, code: finish.status_code });
   const reason = abortedPattern.exec(reply.raw("choices")?.toString("latin1") ?? "")?.[1];
   return reason
     ? describeError({ message: `The generation ended with finish_reason ${reason}.` })
@@ -61,45 +55,56 @@ export function readError(json: Buffer): EngineError | undefined {
   return ifReadable(() => errorIn(new BodyIndex(json)));
 }
 
-export function readPrefillReply(reply: BodyIndex): PrefillReply {
-  const usage = reply.value("usage") as Usage | null | undefined;
-  return {
-    finishReason: finishReasonPattern.exec(reply.raw("choices")?.toString("latin1") ?? "")?.[1],
-    promptTokens: asCount(usage?.prompt_tokens),
-    cachedTokens: asCount(usage?.prompt_tokens_details?.cached_tokens),
-    params: reply.raw("kv_transfer_params"),
-  };
+export function readPrefillReply(dialect: Dialect, reply: BodyIndex): PrefillReply {
+  const { promptTokens, cachedTokens } = dialect.readUsage((reply.value("usage") ?? {}) as Usage);
+  const params = reply.raw("kv_transfer_params");
+  return { finishReason: dialect.finishReason(reply), promptTokens, cachedTokens, params };
 }
 
-function asCount(value: unknown): number | undefined {
-  return typeof value === "number" && Number.isInteger(value) && value >= 0 ? value : undefined;
+/** The JSON objects of a reply that was read whole: itself, a batch's items, or a stream's events. */
+export function objectsIn(body: Buffer, contentType: string | undefined): BodyIndex[] {
+  if (!contentType?.startsWith("text/event-stream")) {
+    return (body[0] === 0x5b ? itemsOf("reply", body) : [body]).map((json) => new BodyIndex(json));
+  }
+  const events = body.toString("latin1").matchAll(/^data: ?(\{[^\r\n]*)/gm);
+  return Array.from(events, ([, data = ""]) => new BodyIndex(Buffer.from(data, "latin1")));
 }
 
-/** Gives the pieces to send to the caller in place of a reply or an event's data. */
-export type ReplyEditor = (reply: BodyIndex) => Buffer[];
+/** How an engine's replies become the caller's. */
+export interface ReplyReader {
+  readonly dialect: Dialect;
+  /** Whether events that hold only a token must be edited too. */
+  readonly editsEveryEvent?: boolean;
+  /** Gives the pieces to send, or an error that the reply amounts to. `position` is its place in a batch. */
+  edit?(reply: BodyIndex, position: number | undefined): Buffer[] | EngineError;
+}
+
+export function readObject(reply: BodyIndex, reader: ReplyReader, position?: number) {
+  return errorIn(reply) ?? reader.edit?.(reply, position) ?? [reply.bytes];
+}
 
 /** The pieces to send to the caller, the error that the JSON reports, or undefined if it is unreadable. */
-export function readReply(json: Buffer, edit: ReplyEditor | undefined): Buffer[] | EngineError | undefined {
-  return ifReadable(() => {
-    const reply = new BodyIndex(json);
-    return errorIn(reply) ?? edit?.(reply) ?? [json];
+export function readReply(json: Buffer, reader: ReplyReader, isBatch: boolean) {
+  return ifReadable((): Buffer[] | EngineError => {
+    if (!isBatch || json[0] !== 0x5b) return readObject(new BodyIndex(json), reader);
+    const pieces: Buffer[] = [Buffer.from("[")];
+    for (const [position, item] of objectsIn(json, undefined).entries()) {
+      const read = readObject(item, reader, position);
+      if (!Array.isArray(read)) return read;
+      pieces.push(Buffer.from(position > 0 ? "," : ""), ...read);
+    }
+    return [...pieces, Buffer.from("]")];
   });
 }
 
-/**
- * Removes transfer parameters, which hold addresses. After a transfer it also reports the prefill's
- * cache hits, because the decode engine counts every transferred token as cached.
- */
-export function editorForCaller(prefill?: PrefillReply): ReplyEditor {
-  return (reply) => {
-    const edits: Record<string, unknown> = {};
-    for (const key of ["kv_transfer_params", "ec_transfer_params"])
-      if (reply.has(key)) edits[key] = undefined;
-    const usage = prefill && (reply.value("usage") as Usage | null | undefined);
-    if (prefill && usage && (usage.prompt_tokens_details || prefill.cachedTokens !== undefined)) {
-      const details = { ...usage.prompt_tokens_details, cached_tokens: prefill.cachedTokens ?? 0 };
-      edits.usage = { ...usage, prompt_tokens_details: details };
-    }
-    return Object.keys(edits).length > 0 ? reply.edit(edits) : [reply.bytes];
-  };
+/** Removes transfer parameters, which hold addresses, and after a transfer reports the prefill's cache hits. */
+export function editsForCaller(reply: BodyIndex, dialect: Dialect, prefill?: Partial<PrefillUsage>) {
+  const edits: Record<string, unknown> = {};
+  for (const key of ["kv_transfer_params", "ec_transfer_params"]) if (reply.has(key)) edits[key] = undefined;
+  const usage = prefill && (reply.value("usage") as Usage | null | undefined);
+  const corrected = usage && dialect.withCachedTokens(usage, prefill.cachedTokens);
+  if (corrected) edits.usage = corrected;
+  const inner = dialect.envelope && reply.object(dialect.envelope);
+  if (inner) edits[dialect.envelope] = inner.edited(editsForCaller(inner, dialect, prefill));
+  return edits;
 }

@@ -11,16 +11,23 @@ export function withParams(params: unknown): Record<string, unknown> {
 
 export const withoutOwnedMembers: Edits = withParams(undefined);
 
-/** Refuses parameters in the places from which vLLM copies them with no type check. */
-export function refuseNestedParams(body: BodyIndex): void {
-  for (const holder of body.objects("vllm_xargs")) refuseParamsIn("vllm_xargs", holder);
+const paramKeys = ["kv_transfer_params", "ec_transfer_params"];
+
+/**
+ * Refuses parameters in the places from which vLLM copies them with no type check. `isLeg` spares the place
+ * in which a leg to `/inference/v1/generate` has its own.
+ */
+export function refuseNestedParams(body: BodyIndex, isLeg = false): void {
+  for (const holder of body.objects("vllm_xargs")) refuseParamsIn("vllm_xargs", holder, paramKeys);
   for (const sampling of body.objects("sampling_params")) {
-    for (const holder of sampling.objects("extra_args")) refuseParamsIn("sampling_params.extra_args", holder);
+    for (const holder of sampling.objects("extra_args")) {
+      refuseParamsIn("sampling_params.extra_args", holder, paramKeys.slice(isLeg ? 1 : 0));
+    }
   }
 }
 
-function refuseParamsIn(path: string, holder: BodyIndex): void {
-  const problems = ["kv_transfer_params", "ec_transfer_params"]
+function refuseParamsIn(path: string, holder: BodyIndex, keys: readonly string[]): void {
+  const problems = keys
     .filter((key) => holder.has(key))
     .map((key) => {
       const got = shorten(holder.raw(key)?.toString("utf8", 0, 1024) ?? "null");

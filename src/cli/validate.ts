@@ -1,14 +1,17 @@
 import { buffer } from "node:stream/consumers";
 import { z } from "zod";
 import { BodyIndex } from "../api/body-index.ts";
-import { generationApis } from "../api/generation.ts";
 import { JsonSyntaxFault } from "../api/json-scanner.ts";
+import { chat, completions } from "../api/routes/completions.ts";
+import { responses } from "../api/routes/responses.ts";
+import { sglangGenerate } from "../api/routes/sglang.ts";
+import { tokens } from "../api/routes/tokens.ts";
 import { readFlags } from "../config/flags.ts";
 import { ConfigError, readNamedFile } from "../config/layer.ts";
 import { checkSettings, type Loaded } from "../config/load.ts";
 import { optional, settings, withDefault } from "../config/settings.ts";
 import { choice, onOff } from "../config/values.ts";
-import { checkLegBody, legOf } from "../connectors/check.ts";
+import { checkLegBody, legOf, paramsOfLeg } from "../connectors/check.ts";
 import { parseParams } from "../connectors/params/parse.ts";
 import { connectorNames, createConnector } from "../connectors/registry.ts";
 import { Fault } from "../faults/fault.ts";
@@ -26,7 +29,18 @@ const table = {
   json: withDefault(onOff, "false", "Print the result as JSON"),
 };
 
-const requestMembers = ["kv_transfer_params", "messages", "prompt", "model", "vllm_xargs", "sampling_params"];
+/** The API that a request is for, by a member that gives it away. */
+const apiWith = {
+  messages: chat,
+  prompt: completions,
+  input: responses,
+  text: sglangGenerate,
+  input_ids: sglangGenerate,
+  sampling_params: tokens,
+  model: completions,
+  vllm_xargs: completions,
+  kv_transfer_params: completions,
+};
 
 export const command: Command = {
   usage: `Usage: pd-proxy validate --connector NAME [FILE]
@@ -56,12 +70,12 @@ function validate(bytes: Buffer, options: Loaded<typeof table>): Validation {
   let { leg } = options;
   try {
     const input = new BodyIndex(bytes);
-    const isRequest = requestMembers.some((member) => input.has(member));
-    const params = parseParams(isRequest ? input.raw("kv_transfer_params") : Buffer.concat(input.edit({})));
+    const protocol = createConnector(connector, transferMode);
+    const api = Object.entries(apiWith).find(([member]) => input.has(member))?.[1];
+    const params = api ? paramsOfLeg(protocol, api, input) : parseParams(input.edited({}));
     leg ??= legOf(params);
-    const api = generationApis[input.has("messages") ? 0 : 1];
-    if (isRequest && api) checkLegBody(createConnector(connector, transferMode), api, input, leg, requestId);
-    const bodyId = isRequest ? input.value("request_id") : undefined;
+    if (api) checkLegBody(protocol, api, input, leg, requestId);
+    const bodyId = api && input.value("request_id");
     const id = requestId ?? (typeof bodyId === "string" ? bodyId : undefined);
     return validateKvTransferParams(params, { connector, leg, transferMode, requestId: id });
   } catch (error) {

@@ -1,11 +1,13 @@
 // Checks of parameters that someone else wrote: a caller's, or a whole leg from another router.
 
+import { isDeepStrictEqual } from "node:util";
 import type { BodyIndex } from "../api/body-index.ts";
-import { type GenerationApi, obstacleProblem, readGeneration } from "../api/generation.ts";
+import { type GenerationApi, obstacleProblem } from "../api/generation.ts";
 import { refuseNestedParams } from "../api/smuggling.ts";
 import { Fault } from "../faults/fault.ts";
 import { type Problem, problem } from "../faults/problem.ts";
 import type { Connector, Role } from "./connector.ts";
+import { obstacleTo } from "./obstacles.ts";
 import { isAbsent, isParams, type Params, parseParams } from "./params/parse.ts";
 import { checkWritten, pathOf } from "./params/table.ts";
 
@@ -41,7 +43,13 @@ export function checkParams(
   const table = connector.tables[leg ?? "peer"];
   const keyProblems = checkWritten(connector.name, table, connector.knownKeys, complete);
   const layoutProblems = isParams(complete) ? crossCheck(connector, complete, keyProblems) : [];
-  return [...keyProblems, ...layoutProblems, ...problems];
+  const all = [...keyProblems, ...layoutProblems, ...problems];
+  return connector.ownedMembers ? all.map(atTopLevel) : all;
+}
+
+function atTopLevel(found: Problem): Problem {
+  const unnested = (text: string) => text.replace(/^kv_transfer_params\./, "");
+  return { ...found, path: unnested(found.path), message: unnested(found.message) };
 }
 
 function isFalseFlag([key, value]: [string, unknown]): boolean {
@@ -49,8 +57,8 @@ function isFalseFlag([key, value]: [string, unknown]): boolean {
 }
 
 function readId(connector: Connector, requestId: string | undefined, leg: Role | undefined) {
-  if (requestId === undefined || !connector.readRequestId) return { problems: [] };
-  if (requestId.length <= longestRequestId) return connector.readRequestId(requestId, leg);
+  if (!connector.readRequestId) return { problems: [] };
+  if ((requestId?.length ?? 0) <= longestRequestId) return connector.readRequestId(requestId, leg);
   const expected = `at most ${longestRequestId} characters`;
   return { problems: [problem("request_id", requestId, expected, { fix: "Use a shorter id." })] };
 }
@@ -77,6 +85,10 @@ function crossCheck(connector: Connector, params: Params, known: readonly Proble
 export function readCallerParams(connector: Connector, body: BodyIndex): Params | undefined {
   const params = parseParams(body.raw("kv_transfer_params"));
   if (isAbsent(params)) return undefined;
+  if (!connector.isNamedBy) {
+    const advice = { is: `but ${connector.name} engines take none`, fix: "Leave kv_transfer_params out." };
+    throw Fault.from("invalid_kv_transfer_params", [problem("kv_transfer_params", params, "null", advice)]);
+  }
   const readyMade = flags
     .filter((flag) => isParams(params) && params[flag] === true)
     .map((flag) =>
@@ -90,6 +102,23 @@ export function readCallerParams(connector: Connector, body: BodyIndex): Params 
   return params as Params;
 }
 
+/** A ready-made leg's parameters, from wherever its engine reads them. */
+export function paramsOfLeg(connector: Connector, api: GenerationApi, body: BodyIndex): unknown {
+  if (connector.ownedMembers) {
+    const given = connector.knownKeys.filter((key) => body.has(key));
+    const members = given.map((key) => `"${key}":${body.raw(key) ?? null}`);
+    return parseParams(Buffer.from(`{${members.join(",")}}`));
+  }
+  const outer = parseParams(body.raw("kv_transfer_params"));
+  const nested = parseParams(api.nestedParams?.(body));
+  if (nested === undefined || outer === undefined || isDeepStrictEqual(outer, nested)) return outer ?? nested;
+  const advice = {
+    is: "which differs from its copy in sampling_params.extra_args",
+    fix: "Make them equal: engines differ in which one they read.",
+  };
+  throw Fault.from("invalid_kv_transfer_params", [problem("kv_transfer_params", outer, "its copy", advice)]);
+}
+
 /** Checks a whole request as the engine will read it, and says whether it takes part in a transfer. */
 export function checkLegBody(
   connector: Connector,
@@ -98,22 +127,19 @@ export function checkLegBody(
   leg: Role | undefined,
   headerId: string | undefined,
 ): boolean {
-  refuseNestedParams(body);
-  const params = parseParams(body.raw("kv_transfer_params"));
+  refuseNestedParams(body, api.nestedParams !== undefined);
+  const params = paramsOfLeg(connector, api, body);
   // The header wins, but the engine's clean-up after a refusal reads the body's id.
   const bodyId = body.value("request_id");
-  const problems = checkParams(
-    connector,
-    params,
-    leg,
-    headerId ?? (typeof bodyId === "string" ? bodyId : undefined),
+  const ids = new Set(
+    [api.ignoresHeaders ? undefined : headerId, bodyId].filter((id) => typeof id === "string"),
   );
-  if (headerId !== undefined && typeof bodyId === "string" && bodyId !== headerId) {
-    problems.push(...readId(connector, bodyId, leg).problems);
-  }
+  const [id, otherId] = ids;
+  const problems = checkParams(connector, params, leg, id);
+  if (otherId !== undefined) problems.push(...readId(connector, otherId, leg).problems);
   if (problems.length > 0) throw Fault.from("invalid_kv_transfer_params", problems);
-  if (!legOf(params)) return false;
-  const { obstacle } = readGeneration(api, body);
+  if (!legOf(params) && (connector.takesPlainRequest || !leg)) return false;
+  const obstacle = obstacleTo(connector, api, api.read(body));
   if (obstacle) throw Fault.from("cannot_disaggregate", [obstacleProblem(obstacle)]);
   return true;
 }

@@ -1,6 +1,7 @@
 // A connector describes a transfer and does no I/O. The exchange acts on the description.
 
 import type { EngineAddress } from "../address.ts";
+import type { GenerationApi } from "../api/generation.ts";
 import type { PrefillReply } from "../api/replies.ts";
 import type { Problem } from "../faults/problem.ts";
 import type { Params } from "./params/parse.ts";
@@ -42,16 +43,30 @@ export interface Transfer {
   readonly id: string | undefined;
   readonly prefill: Peer;
   readonly decode: Peer;
+  /** How many prompts the request lists, for a connector that takes batches. */
+  readonly batchSize?: number | undefined;
+}
+
+/** `decode first`: the decode engine calls the proxy back with the prefill leg's parameters. */
+export type Order = "sequential" | "concurrent" | "decode first";
+
+/** What is wrong with an engine's version. */
+export interface VersionFault {
+  readonly isFatal: boolean;
+  readonly cause: string;
+  readonly fix: string;
 }
 
 /** What a prefill's reply leads to. */
 export type Handoff =
   | { readonly kind: "invalid"; readonly problems: readonly Problem[] }
-  | { readonly kind: "no KV" }
+  | { readonly kind: "no KV"; readonly warnings?: readonly string[] }
+  /** The decode engine has the KV already, and needs nothing from this reply. */
+  | { readonly kind: "delivered" }
   | {
       readonly kind: "transfer";
       /** The decode leg's parameters; a Buffer is JSON to forward as it is. */
-      params(transfer: Transfer): Params | Buffer;
+      params(transfer: Transfer): Params | Buffer | undefined;
       readonly reported?: Params;
       readonly warnings?: readonly string[];
     };
@@ -70,6 +85,12 @@ export interface Connector {
   readonly knownKeys: readonly string[];
   readonly settingKeys: readonly (keyof PeerSettings)[];
 
+  /** The APIs that the engines serve. */
+  readonly apis: readonly GenerationApi[];
+  /** Set where parameters are members of the body itself: every member that no caller may set. */
+  readonly ownedMembers?: readonly string[];
+
+  readonly order: Order;
   /** How long a prefill engine keeps KV that nobody has fetched. */
   readonly holdSeconds: number;
   /** Whether an engine answers correctly when a request has no parameters. */
@@ -82,6 +103,18 @@ export interface Connector {
   readonly reportsFailedTransfer: boolean;
   /** Whether the decode leg names the prefill's rank, which must then be pinned by a header. */
   readonly pinsPrefillRank: boolean;
+  /** Whether the engines pair the legs by request id, which a release leg must then share. */
+  readonly matchesByRequestId?: true;
+  /** Whether a prefill leaves its KV on the decode engine, where a leg that finds none freezes the engine. */
+  readonly pushesKv?: true;
+  /** Whether one pair of legs can serve a list of prompts. */
+  readonly takesBatches?: true;
+  /** Whether a prefill engine stops after one token by itself, and is sent the caller's whole request. */
+  readonly limitsOwnPrefill?: true;
+  /** How long a healthy engine's `/health` may take, where it runs the model. */
+  readonly healthSeconds?: number;
+  /** A `stop_reason` with which an engine ends an answer that is not complete. */
+  readonly cutShort?: { readonly stopReason: string; readonly message: string };
   /** The likeliest cure for a decode leg that never gets its KV. */
   readonly silentDecodeFix: string;
   /** The cure for an engine that is advertised by a loopback or wildcard address. */
@@ -96,12 +129,26 @@ export interface Connector {
 
   /** The address that the other side will be told, as far as it is known. */
   advertised(peer: Peer, role: Role): Params;
-  /** Whether a caller's sound parameters name this prefill rank. */
-  isNamedBy(params: Params, peer: Peer): boolean;
-  newTransferId(): string | undefined;
-  prefillParams(transfer: Transfer): Params;
+  /** Whether a caller's sound parameters name this prefill rank. Absent where engines take none. */
+  isNamedBy?(params: Params, peer: Peer): boolean;
+  newTransferId?(): string;
+  /** A request id that carries the engines' addresses. No caller may see it. */
+  requestId?(transfer: Transfer): string;
+  /** False for an API whose requests this connector cannot split safely. */
+  splits?(api: GenerationApi): boolean;
+  /** The name under which the engines list the model that a request asks for. */
+  listedName?(model: string): string | undefined;
+
+  /** For the sequential order. */
+  prefillParams?(transfer: Transfer): Params;
+  /** For the concurrent order. A sequential connector that has it can overlap its legs on request. */
+  concurrentParams?(transfer: Transfer): Readonly<Record<Role, Params>>;
+  /** For the decode-first order. The callback's body is checked as a prefill leg's parameters. */
+  callbackParams?(url: string): Params;
   handoff(transfer: Transfer, reply: PrefillReply): Handoff;
 
+  /** Takes the major, minor and patch numbers of an engine's `/version`. */
+  checkVersion?(version: readonly number[]): VersionFault | undefined;
   /** Why an engine with these settings cannot work. Each problem's path is the setting at fault. */
   checkEngine?(engine: PeerEngine, role: Role): Problem[];
   /** Settings in which engines of opposite roles clash: `got` is the first's value, `expected` the other's. */
@@ -109,5 +156,8 @@ export interface Connector {
   /** Problems between keys that are each sound on their own. */
   crossCheck?(params: Params): Problem[];
   /** Checks a leg's request id, and gives the keys that an address embedded in it stands for. */
-  readRequestId?(requestId: string, leg: Role | undefined): { problems: Problem[]; embedded?: Params };
+  readRequestId?(
+    requestId: string | undefined,
+    leg: Role | undefined,
+  ): { problems: Problem[]; embedded?: Params };
 }

@@ -4,6 +4,7 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { bare, canonicalHost, dialled, hostAndPort } from "../address.ts";
+import { vllmApis } from "../api/routes/registry.ts";
 import { problem } from "../faults/problem.ts";
 import type { Connector, PeerEngine, Transfer } from "./connector.ts";
 import { httpOrigin, id, maxSize, orNull } from "./params/kinds.ts";
@@ -42,6 +43,10 @@ function advertisedBootstrap(engine: PeerEngine): string {
   return bootstrapOrigin(engine, engine.settings.remote_host ?? dialled(engine.address.host));
 }
 
+function prefillParams({ id }: Transfer) {
+  return { do_remote_decode: true, do_remote_prefill: false, transfer_id: id };
+}
+
 function decodeParams({ id, prefill }: Transfer) {
   return {
     do_remote_decode: false,
@@ -65,7 +70,9 @@ export const mooncake: Connector = {
   },
   knownKeys: Object.keys(decodeKeys),
   settingKeys: ["bootstrap_port", "remote_host", "dp_size"],
+  apis: vllmApis,
 
+  order: "sequential",
   holdSeconds: 480,
   takesPlainRequest: true,
   bindsDecode: false,
@@ -111,7 +118,8 @@ export const mooncake: Connector = {
 
   newTransferId: () => `xfer-${randomUUID()}`,
 
-  prefillParams: ({ id }) => ({ do_remote_decode: true, do_remote_prefill: false, transfer_id: id }),
+  prefillParams,
+  concurrentParams: (transfer) => ({ prefill: prefillParams(transfer), decode: decodeParams(transfer) }),
 
   handoff(_transfer, reply) {
     const params = parseParams(reply.params);

@@ -1,13 +1,12 @@
-// vLLM's NixlConnector in pull mode: the prefill's reply says where its blocks are, and goes to the
-// decode engine unchanged.
+// vLLM's NixlConnector and NixlPushConnector: the prefill's reply says where its blocks are, and goes to
+// the decode engine unchanged.
 
-import { canonicalHost, dialled } from "../address.ts";
+import { vllmApis } from "../api/routes/registry.ts";
 import { problem } from "../faults/problem.ts";
-import type { Connector, Peer } from "./connector.ts";
+import type { Connector } from "./connector.ts";
 import { groupedBlockIds, host, id, integer, orNull, port, size, unusedBlockIds } from "./params/kinds.ts";
-import { isAbsent, isParams, type Params, parseParams } from "./params/parse.ts";
 import {
-  checkKeys,
+  allOptional,
   decodeFlags,
   eitherFlag,
   optional,
@@ -15,9 +14,7 @@ import {
   prefillFlags,
   required,
 } from "./params/table.ts";
-import { invalid, missingParams } from "./prefill-reply.ts";
-
-const defaultSideChannelPort = 5600;
+import { forwardReply, sideChannel, unaddressedPrefill } from "./side-channel.ts";
 
 const fromReply = "the value in the prefill engine's reply";
 const address = {
@@ -36,12 +33,6 @@ const decodeKeys = {
   remote_num_tokens: optional(orNull(integer(0, 2 ** 31)), fromReply),
 };
 
-function configuredAddress({ engine, rank }: Peer): Params {
-  const { remote_host = dialled(engine.address.host), remote_port = defaultSideChannelPort } =
-    engine.settings;
-  return { remote_host, remote_port: remote_port + rank };
-}
-
 export const nixl: Connector = {
   name: "nixl",
   tables: {
@@ -55,17 +46,13 @@ export const nixl: Connector = {
       tp_size: optional(size, "the decode engine's tensor-parallel size"),
     },
     decode: decodeKeys,
-    peer: {
-      ...Object.fromEntries(
-        Object.entries(decodeKeys).map(([name, key]) => [name, { ...key, required: false }]),
-      ),
-      ...address,
-      ...eitherFlag,
-    },
+    peer: { ...allOptional(decodeKeys), ...address, ...eitherFlag },
   },
   knownKeys: [...Object.keys(decodeKeys), "remote_block_size", "remote_blocks_expiry_time", "transfer_mode"],
   settingKeys: ["remote_host", "remote_port", "dp_size"],
+  apis: vllmApis,
 
+  order: "sequential",
   holdSeconds: 30,
   takesPlainRequest: true,
   bindsDecode: false,
@@ -76,38 +63,9 @@ export const nixl: Connector = {
     "Set VLLM_NIXL_SIDE_CHANNEL_HOST on the prefill host to an address that the decode host can reach.",
   loopbackFix: "Set VLLM_NIXL_SIDE_CHANNEL_HOST on its host.",
 
-  advertised: (peer, role) => (role === "prefill" ? (peer.reported ?? configuredAddress(peer)) : {}),
-
-  isNamedBy: (params, peer) =>
-    [peer.reported, configuredAddress(peer)].some(
-      (known) =>
-        known &&
-        Number(known.remote_port) === Number(params.remote_port) &&
-        canonicalHost(String(known.remote_host)) === canonicalHost(String(params.remote_host)),
-    ),
-
-  newTransferId: () => undefined,
-
-  prefillParams: () => ({
-    do_remote_decode: true,
-    do_remote_prefill: false,
-    remote_engine_id: null,
-    remote_block_ids: null,
-    remote_host: null,
-    remote_port: null,
-  }),
-
-  handoff(_transfer, reply) {
-    const params = parseParams(reply.params);
-    if (isAbsent(params) && reply.finishReason === "stop") return { kind: "no KV" };
-    const json = reply.params;
-    if (!json || !isParams(params) || isAbsent(params))
-      return invalid(missingParams(params, "NixlConnector"));
-    const problems = checkKeys(decodeKeys, params);
-    if (problems.length > 0) return invalid(...problems);
-    const reported = { remote_host: params.remote_host, remote_port: params.remote_port };
-    return { kind: "transfer", params: () => json, reported };
-  },
+  ...sideChannel(({ engine, rank }) => (engine.settings.remote_port ?? 5600) + rank),
+  prefillParams: () => unaddressedPrefill,
+  handoff: (_transfer, reply) => forwardReply(reply, decodeKeys, "NixlConnector"),
 
   // Block ids on a prefill leg ask it to read a previous turn's KV, which takes the whole address.
   crossCheck(params) {
@@ -119,10 +77,24 @@ export const nixl: Connector = {
       .map((key) => problem(pathOf(key), params[key], "a value, as remote_block_ids is set", { fix }));
   },
 
-  readRequestId(requestId) {
+  readRequestId(requestId = "") {
     const advice = { is: "whose comma breaks the lease's heartbeats", fix: "Use an id without commas." };
     return {
       problems: requestId.includes(",") ? [problem("request_id", requestId, "no comma", advice)] : [],
     };
   },
+};
+
+const pushKeys = { ...decodeKeys, remote_block_ids: optional(unusedBlockIds, fromReply) };
+
+export const nixlPush: Connector = {
+  ...nixl,
+  name: "nixl-push",
+  tables: { ...nixl.tables, decode: pushKeys },
+  matchesByRequestId: true,
+  reportsFailedTransfer: false,
+  silentDecodeFix:
+    "Set VLLM_NIXL_SIDE_CHANNEL_HOST on each host to an address that the other can reach, and check that " +
+    "both engines run NixlPushConnector.",
+  handoff: (_transfer, reply) => forwardReply(reply, pushKeys, "NixlPushConnector"),
 };

@@ -1,44 +1,62 @@
 // The leg whose reply is the caller's answer.
 
 import type { Edits } from "../api/body-index.ts";
-import { editorForCaller, type ReplyEditor, readReply } from "../api/replies.ts";
-import { withoutOwnedMembers } from "../api/smuggling.ts";
+import type { Generation } from "../api/generation.ts";
+import { type ReplyReader, readReply } from "../api/replies.ts";
 import type { Rank } from "../fleet/engine.ts";
 import type { AttemptRecord } from "../telemetry/record.ts";
 import { type Call, msSince, type Upload } from "./call.ts";
 import type { Failover } from "./failover.ts";
-import { embeddedError, engineFailed, type Failure, type Reply } from "./failure.ts";
+import { embeddedError, engineFailed, type Failure } from "./failure.ts";
 import type { HeldKv } from "./held-kv.ts";
-import { Leg, type LegOptions, type LegRequest } from "./leg.ts";
+import { type Deadline, Leg, type LegRequest } from "./leg.ts";
+import { readerFor } from "./reader.ts";
 
 export interface Answer {
   readonly path: string;
+  /** Where it does not follow from there being a body. */
+  readonly method?: "POST";
   /** Undefined sends the body as it came. */
-  readonly edits: Edits | undefined;
-  /** Whether the reply is a generation, which is checked for errors and may take as long as the request. */
-  readonly generates: boolean;
-  readonly editReply?: ReplyEditor;
+  readonly edits?: (upload: Upload) => Edits;
+  /** Present when the reply is a generation, which is checked for errors and may take as long as the request. */
+  readonly reader?: ReplyReader;
+  /** Whether the reply may be an array of replies. */
+  readonly isBatch?: boolean;
   readonly kv?: HeldKv;
+  readonly deadline?: Deadline;
+  /** The reply is not read until this resolves. */
+  readonly gate?: Promise<void> | undefined;
 }
 
 /** A generation by one engine alone, with no transfer. */
-export function plainAnswer(path: string): Answer {
-  return { path, generates: true, edits: withoutOwnedMembers, editReply: editorForCaller() };
+export function plainAnswer(
+  call: Call,
+  generation: Generation,
+  attempt: AttemptRecord,
+  { engine }: Rank,
+): Answer {
+  const { api } = generation;
+  const content = { params: undefined, requestId: attempt.engine_request_id, holder: engine.name };
+  return {
+    path: api.path,
+    edits: ({ body }) => api.edits(body, { kind: "answer", ...content }),
+    reader: readerFor(call.services.connector, generation),
+  };
 }
 
 export function legRequest(
   call: Call,
   upload: Upload | undefined,
-  { path, edits }: Pick<Answer, "path" | "edits">,
+  { path, method, edits }: Pick<Answer, "path" | "method"> & { readonly edits: Edits | undefined },
   requestId: string,
   rank: number | undefined,
 ): LegRequest {
   // A guard's caller has its own id and rank among these headers, and they win.
   const headers: LegRequest["headers"] = { "x-request-id": requestId, ...call.legHeaders };
   if (rank !== undefined) headers["x-data-parallel-rank"] = String(rank);
-  if (!upload) return { path, headers };
+  if (!upload) return { method: method ?? "GET", path, headers };
   const { body, held } = upload;
-  return { path, headers, body: { pieces: edits ? body.edit(edits) : [body.bytes], held } };
+  return { method: "POST", path, headers, body: { pieces: edits ? body.edit(edits) : [body.bytes], held } };
 }
 
 /** An engine with one known rank gets no rank header, and balances any others by itself. */
@@ -58,60 +76,61 @@ export function recordEngine(attempt: AttemptRecord, { engine, rank }: Rank): vo
   }
 }
 
-export async function answerFrom(
-  call: Call,
-  failover: Failover,
-  attempt: AttemptRecord,
-  rank: Rank,
-  answer: Answer,
-): Promise<Failure | undefined> {
+type AnswerArguments = [call: Call, failover: Failover, attempt: AttemptRecord, rank: Rank, answer: Answer];
+
+/** Resolves to nothing once the caller has the whole answer. */
+export function answerFrom(...answering: AnswerArguments): Promise<Failure | undefined> {
+  return startAnswer(...answering).result;
+}
+
+export function startAnswer(...[call, failover, attempt, rank, answer]: AnswerArguments) {
   const sentAt = performance.now();
   const commit = () => {
     attempt.decode_ms = msSince(sentAt);
-    if (answer.generates) failover.succeeded(rank.engine);
+    if (answer.reader) failover.succeeded(rank.engine);
+    answer.kv?.letGo();
     call.commit();
   };
   recordEngine(attempt, rank);
-  const result = await send(call, attempt, rank, answer, commit).result;
-  call.waitingOn = undefined;
-  if (result === "relayed") return undefined;
-  if (result.kind) return result;
-
-  const { reply } = result;
-  const pieces = answer.generates ? checkedPieces(rank, reply, answer.editReply) : [reply.body];
-  if (!Array.isArray(pieces)) return pieces;
-  commit();
-  call.responder.send(200, reply.contentType, pieces);
-  return undefined;
+  const leg = send(call, attempt, rank, answer, commit);
+  const result = leg.result.then((ending): Failure | undefined => {
+    call.waitingOn = undefined;
+    if (ending === "relayed") return undefined;
+    if (ending.kind) return ending;
+    const { body, contentType } = ending.reply;
+    const read = answer.reader ? readReply(body, answer.reader, answer.isBatch === true) : [body];
+    if (!read) return engineFailed(rank.engine, "sent a reply that is not a JSON object");
+    if (!Array.isArray(read)) return embeddedError(rank.engine, read, body);
+    commit();
+    call.responder.send(200, contentType, read);
+    return undefined;
+  });
+  return { leg, result };
 }
 
-// Apart from `answerFrom`, so that no frame which lives as long as the stream refers to the body.
+// Apart from `startAnswer`, so that no closure which lives as long as the stream refers to the body.
 function send(call: Call, attempt: AttemptRecord, rank: Rank, answer: Answer, onFirstToken: () => void): Leg {
-  const header = answer.generates ? rankHeader(rank) : undefined;
-  const request = legRequest(call, call.upload, answer, attempt.engine_request_id, header);
-  const relay = call.record.stream ? { call, edit: answer.editReply, onFirstToken } : undefined;
-  const leg = new Leg(call.services, rank, request, {
-    deadline: deadlineFor(call, answer),
-    relay,
-    kv: answer.kv,
-  });
+  const { path, method, reader, kv, gate } = answer;
+  const { upload, services, record } = call;
+  const edits = upload && answer.edits?.(upload);
+  const header = reader ? rankHeader(rank) : undefined;
+  const request = legRequest(call, upload, { path, method, edits }, attempt.engine_request_id, header);
+  const relay = record.stream && reader ? { call, reader, onFirstToken } : undefined;
+  const noReply = { ms: services.deadlines.firstToken, missed: "sent no reply", fix: raise };
+  const deadline = answer.deadline ?? (reader ? deadlineFor(call, kv) : noReply);
+  const leg = new Leg(services, rank, request, { deadline, relay, kv, gate });
   call.waitingOn = leg;
   return leg;
 }
 
-function deadlineFor({ services, record }: Call, { generates, kv }: Answer): LegOptions["deadline"] {
+const raise = "If it is only busy, raise --first-token-timeout.";
+
+/** For a generation's first token. */
+export function deadlineFor({ services, record }: Call, kv: HeldKv | undefined): Deadline {
   const { deadlines, connector } = services;
-  const raise = "If it is only busy, raise --first-token-timeout.";
-  if (!generates) return { ms: deadlines.firstToken, missed: "sent no reply", fix: raise };
   const missed = "sent no first token";
   if (!record.stream) return { ms: Number.POSITIVE_INFINITY, missed, fix: raise };
   if (kv) return { ms: deadlines.firstToken, missed, fix: `${connector.silentDecodeFix} ${raise}` };
   // With no KV to fetch, the engine runs the prefill itself.
   return { ms: Math.max(deadlines.prefill, deadlines.firstToken), missed, fix: raise };
-}
-
-function checkedPieces({ engine }: Rank, { body }: Reply, edit: ReplyEditor | undefined): Buffer[] | Failure {
-  const read = readReply(body, edit);
-  if (!read) return engineFailed(engine, "sent a reply that is not a JSON object");
-  return Array.isArray(read) ? read : embeddedError(engine, read, body);
 }

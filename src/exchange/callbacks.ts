@@ -1,12 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { bare, type EngineAddress, hostAndPort, isWildcard } from "../address.ts";
-import type { Params } from "../connectors/params/parse.ts";
+import type { BodyIndex } from "../api/body-index.ts";
 import type { Engine } from "../fleet/engine.ts";
 
 export const callbackPath = "/v1/metaserver/";
 
 /** Acts on a callback's body, or throws the Fault to answer it with. */
-type Listener = (body: Params) => void;
+type Listener = (body: BodyIndex) => void;
 
 /** The callbacks that decode engines are due to make. Each one's URL is its only credential. */
 export class Callbacks {
@@ -16,6 +16,10 @@ export class Callbacks {
 
   constructor(configured: EngineAddress | undefined) {
     this.#configured = configured;
+  }
+
+  get size(): number {
+    return this.#listeners.size;
   }
 
   listenOn(url: string): void {

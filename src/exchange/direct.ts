@@ -1,22 +1,48 @@
+// Attempts that take one engine.
+
 import type { Role } from "../connectors/connector.ts";
+import type { Engine, Rank } from "../fleet/engine.ts";
+import type { AttemptRecord } from "../telemetry/record.ts";
 import { type Answer, answerFrom } from "./answer.ts";
+import type { Call } from "./call.ts";
 import type { Attempt } from "./exchange.ts";
+import type { Failover } from "./failover.ts";
+import { engineFailed } from "./failure.ts";
+
+export type AnswerMaker = (call: Call, attempt: AttemptRecord, rank: Rank) => Answer;
+
+function ask(call: Call, failover: Failover, rank: Rank, answer: AnswerMaker) {
+  const attempt = call.newAttempt();
+  return answerFrom(call, failover, attempt, rank, answer(call, attempt, rank));
+}
 
 /** Has one engine of a role generate the answer. */
-export function direct(role: Role, answer: Answer): Attempt {
+export function direct(role: Role, answer: AnswerMaker): Attempt {
   return async (call, failover) => {
     const rank = failover.choose(role);
-    return rank ? answerFrom(call, failover, call.newAttempt(), rank, answer) : failover.noEngine(role);
+    return rank ? ask(call, failover, rank, answer) : failover.noEngine(role);
   };
 }
 
-/** Asks any engine, without taking a turn from generation. */
-export function anyEngine(answer: Answer): Attempt {
+/** Asks any engine that serves the model. A light request takes no turn from generation. */
+export function anyEngine(answer: Answer, isLight: boolean): Attempt {
   return async (call, failover) => {
-    const { scheduler, fleet } = call.services;
-    const now = performance.now();
-    const rank = scheduler.peek("decode", failover, now) ?? scheduler.peek("prefill", failover, now);
-    if (!rank) return failover.noEngine(fleet.missingRoles().at(-1) ?? "decode");
-    return answerFrom(call, failover, call.newAttempt(), rank, answer);
+    const pick = (role: Role) => (isLight ? failover.peek(role) : failover.choose(role));
+    const rank = pick("decode") ?? pick("prefill");
+    if (!rank) return failover.noEngine(call.services.fleet.missingRoles().at(-1) ?? "decode");
+    return ask(call, failover, rank, () => answer);
+  };
+}
+
+/** Asks the one engine that can answer, even while it drains. */
+export function onlyFrom(engine: Engine, answer: AnswerMaker): Attempt {
+  return async (call, failover) => {
+    const [rank] = engine.ranks;
+    if (rank && !engine.outage) return ask(call, failover, rank, answer);
+    return engineFailed(
+      engine,
+      `holds this response, and is out: ${engine.reason.replace(/\.$/, "")}`,
+      "stopped",
+    );
   };
 }

@@ -1,18 +1,15 @@
 // The routine that every request to an engine follows: wait for a place, then attempt until one succeeds.
 
 import { Fault } from "../faults/fault.ts";
-import type { Rank } from "../fleet/engine.ts";
 import { type Call, msSince } from "./call.ts";
-import { Failover } from "./failover.ts";
+import { Failover, type Needs } from "./failover.ts";
 import type { Failure } from "./failure.ts";
 
 /** Makes one attempt. It resolves to nothing once the caller has the whole answer. */
 export type Attempt = (call: Call, failover: Failover) => Promise<Failure | undefined>;
 
-export interface Plan {
+export interface Plan extends Needs {
   readonly attempt: Attempt;
-  /** The prefill ranks that the caller named. */
-  readonly named?: readonly Rank[];
   /** For a guard: one attempt, and the engine's errors as they are. */
   readonly transparent?: boolean;
 }
@@ -31,7 +28,7 @@ export async function exchange(call: Call, plan: Plan): Promise<void> {
   call.record.queue_ms = msSince(queuedAt);
   if (!isAdmitted) return;
   try {
-    const failover = new Failover(call.services, plan.named);
+    const failover = new Failover(call.services, plan);
     let last: Failure | undefined;
     while (!call.stopped) {
       const attempts = call.record.attempts.length;

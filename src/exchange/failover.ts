@@ -1,5 +1,6 @@
 import type { Role } from "../connectors/connector.ts";
 import { Fault } from "../faults/fault.ts";
+import { shorten } from "../faults/problem.ts";
 import type { Engine, Rank } from "../fleet/engine.ts";
 import type { Wishes } from "../scheduler/scheduler.ts";
 import type { Failure } from "./failure.ts";
@@ -7,26 +8,67 @@ import type { Services } from "./services.ts";
 
 export const maxAttempts = 3;
 
-/** One request's failures so far, and whether another attempt is worth making. */
+/** What narrows the choice of engines for one request. */
+export interface Needs {
+  readonly model?: string | undefined;
+  /** The prefill ranks that the caller named. */
+  readonly named?: readonly Rank[] | undefined;
+}
+
+/** Chooses one request's engines. It knows the failures so far, and whether another attempt is worth making. */
 export class Failover implements Wishes {
   readonly avoid = new Set<Engine>();
   readonly named: readonly Rank[] | undefined;
   readonly #services: Services;
   readonly #suspects: Engine[] = [];
+  readonly #model: string | undefined;
   #attempts = 0;
+  /** Set while engines are chosen as a pair, and then holds the latest of each role. */
+  #pair: { prefill?: Engine; decode?: Engine | undefined } | undefined;
 
-  constructor(services: Services, named?: readonly Rank[]) {
+  constructor(services: Services, { model, named }: Needs) {
     this.#services = services;
+    this.#model = model;
     this.named = named;
     services.retryBudget.noteRequest();
   }
 
-  accepts(): boolean {
-    return true;
+  canPair(prefill: Engine, decode: Engine): boolean {
+    const { models } = decode;
+    return (
+      decode.role === "decode" &&
+      models.mayServe(this.#model) &&
+      prefill.models.sharesBase(models, this.#model)
+    );
+  }
+
+  accepts(engine: Engine): boolean {
+    const pair = this.#pair;
+    if (!engine.models.mayServe(this.#model)) return false;
+    if (!pair) return true;
+    if (engine.role === "decode") return !pair.prefill || this.canPair(pair.prefill, engine);
+    // The partner found for one prefill engine usually suits the next.
+    const suits = (decode: Engine) => decode.usable && this.canPair(engine, decode);
+    if (!pair.decode || !suits(pair.decode)) pair.decode = this.#services.fleet.engines.find(suits);
+    return pair.decode !== undefined;
+  }
+
+  peek(role: Role): Rank | undefined {
+    return this.#services.scheduler.peek(role, this, performance.now());
   }
 
   choose(role: Role): Rank | undefined {
     return this.#services.scheduler.choose(role, this, performance.now());
+  }
+
+  choosePair(): Record<Role, Rank> | Failure {
+    this.#pair = {};
+    const prefill = this.choose("prefill");
+    this.#pair.prefill = prefill?.engine;
+    const decode = prefill && this.choose("decode");
+    if (prefill && decode) return { prefill, decode };
+    this.#pair = undefined;
+    return this.noEngine(this.peek("prefill") ? "decode" : "prefill");
   }
 
   note({ kind, engine }: Failure): void {
@@ -52,22 +94,28 @@ export class Failover implements Wishes {
     if (kind === "lost" && unsent) return true;
     if (++this.#attempts >= maxAttempts) return false;
     if (kind === "lost") return true;
-    const now = performance.now();
-    const next = this.#services.scheduler.peek(engine.role, this, now)?.engine;
+    const next = this.peek(engine.role)?.engine;
     const untried = next && !this.avoid.has(next) ? next : undefined;
     // Waiting on the same engine again, or pressing a busy one, would only add to its trouble.
     if (!untried && kind !== "broken") return false;
     if (untried && kind !== "busy" && untried.failuresInRow === 0) return true;
-    return this.#services.retryBudget.trySpend(now);
+    return this.#services.retryBudget.trySpend(performance.now());
   }
 
   noEngine(role: Role): Failure {
+    const summary = this.#explainMissing(role);
+    return { kind: "stopped", summary, fault: new Fault("no_engine_available", summary) };
+  }
+
+  #explainMissing(role: Role): string {
     const { fleet } = this.#services;
     const named = this.named?.[0]?.engine;
-    const summary =
-      named && role === "prefill"
-        ? `The prefill engine that kv_transfer_params names, ${named.name}, is not usable.`
-        : fleet.explainMissing(role);
-    return { kind: "stopped", summary, fault: new Fault("no_engine_available", summary) };
+    if (named && role === "prefill") {
+      return `The prefill engine that kv_transfer_params names, ${named.name}, is not usable for this request.`;
+    }
+    if (!fleet.hasUsable(role)) return fleet.explainMissing(role);
+    const model =
+      this.#model === undefined ? "the prefill engines' model" : `the model ${shorten(this.#model)}`;
+    return `No usable ${role} engine serves ${model}${role === "decode" ? " on the same base model" : ""}. Start one that does.`;
   }
 }

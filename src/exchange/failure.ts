@@ -36,6 +36,8 @@ export interface Failure {
   readonly reply?: Reply;
   /** The engine never got the leg, so its parameters are unspent. */
   readonly unsent?: boolean;
+  /** The leg failed the engine's schema, and so never reached the handler that releases KV. */
+  readonly wasNeverRead?: boolean;
 }
 
 const named = ({ role, name }: Engine) => `The ${role} engine ${name}`;
@@ -71,8 +73,17 @@ export function reportedError(engine: Engine, reply: Reply, error?: EngineError)
   const { status } = reply;
   const summary = `${named(engine)} reported an error (status ${status}).`;
   if (status === 429 || status === 503) return { kind: "busy", engine, summary, reply };
-  if ((status >= 400 && status < 500) || status === 501) return { kind: "refused", engine, summary, reply };
-  return { kind: "broken", engine, summary, reply, fault: quoting(summary, error ?? readError(reply.body)) };
+  const said = error ?? readError(reply.body);
+  if ((status >= 400 && status < 500) || status === 501) {
+    return {
+      kind: "refused",
+      engine,
+      summary,
+      reply,
+      wasNeverRead: status === 400 && said?.type === "Bad Request",
+    };
+  }
+  return { kind: "broken", engine, summary, reply, fault: quoting(summary, said) };
 }
 
 /** An error inside a reply or a stream whose status was 200. */

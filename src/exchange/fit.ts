@@ -2,33 +2,22 @@
 // parameters only with a request that it will accept.
 
 import type { Engine } from "../fleet/engine.ts";
-import type { Services } from "./services.ts";
+import type { Pairing } from "./pairing.ts";
 
-export interface Demand {
-  readonly model: unknown;
-  /** The prompt and the answer together, where the prefill reported the prompt's length. */
-  readonly tokens: number | undefined;
+/** `tokens` is the prompt and the answer together. */
+export function exceedsContext({ models }: Engine, tokens: number): boolean {
+  return tokens > (models.contextLength ?? Number.POSITIVE_INFINITY);
 }
 
-/** The lists that the health checks have not got, as when only the caller has the engines' key. */
-export function modelListsToRead({ fleet, connector }: Services, engines: readonly Engine[]) {
-  if (!connector.fragileDecode) return [];
-  return engines
-    .map((engine) => fleet.monitorOf(engine).models)
-    .filter(({ isLocked, isStale }) => isLocked && isStale);
-}
+// Keys under which a few bytes stand for many tokens, and escaped letters, which could spell such a key.
+const expands =
+  /"(\w*(image|audio|video|embeds)\w*|file|features|content_parts|chat_template)"\s*:|\\u00[4-7]/i;
 
-/** Why the decode engine would refuse, if it would. */
-export function misfit(
-  { fleet, connector }: Services,
-  prefill: Engine,
-  decode: Engine,
-  { model, tokens }: Demand,
-) {
-  if (!connector.fragileDecode) return undefined;
-  const { models } = fleet.monitorOf(decode);
-  if (models.serves(model) === false && fleet.monitorOf(prefill).models.serves(model))
-    return "model_not_served";
-  const isTooLong = tokens !== undefined && tokens > (models.contextLength ?? Number.POSITIVE_INFINITY);
-  return isTooLong ? "context_exceeded" : undefined;
+/** Judges without the prefill's count, from the fact that a token takes at least one byte. */
+export function surelyFits({ call, generation, prefill, decode }: Pairing): boolean {
+  const bytes = call.upload?.body.bytes;
+  if (!bytes) return false;
+  const most = bytes.length + generation.api.templateTokens + generation.tokensNeeded;
+  const fits = [prefill, decode].every(({ engine }) => most <= (engine.models.contextLength ?? 0));
+  return fits && !expands.test(bytes.toString("latin1"));
 }

@@ -12,15 +12,51 @@ export class HeldKv {
   readonly #services: Services;
   /** Unknown to a guard. */
   readonly #holder: Engine | undefined;
-  readonly #deaths: number | undefined;
-  readonly #since = performance.now();
+  #deaths: number | undefined;
+  /** The decode engine, where the KV is pushed to it. */
+  readonly #receiver: Engine | undefined;
+  readonly #receiverDeaths: number | undefined;
+  /** Set while an open decode leg may fetch the KV, which must then not be released as well. */
+  isOffered = false;
+  #since: number | undefined;
+  #wasNeverMade = false;
+  #isCounted = true;
   #lostAt: number | undefined;
   #goneAt: number | undefined;
 
-  constructor(services: Services, holder?: Engine) {
+  constructor(services: Services, holder?: Engine, receiver?: Engine) {
     this.#services = services;
     this.#holder = holder;
+    this.#receiver = receiver;
+    this.#receiverDeaths = receiver?.deaths;
     this.#deaths = holder?.deaths;
+    if (holder) holder.transfers++;
+    else this.startHold();
+  }
+
+  /** The prefill has ended, and the engine's own timer runs from now. */
+  startHold(): void {
+    this.#since ??= performance.now();
+  }
+
+  /** The prefill engine has answered under these ids, so an earlier restart took nothing of this KV. */
+  confirm(): void {
+    this.#deaths = this.#holder?.deaths;
+  }
+
+  markNeverMade(): void {
+    this.#wasNeverMade = true;
+  }
+
+  /** The request no longer needs the prefill engine. */
+  letGo(): void {
+    if (this.#isCounted && this.#holder) this.#holder.transfers--;
+    this.#isCounted = false;
+  }
+
+  /** A decode engine that has restarted would wait for pushed KV for ever, and all its requests with it. */
+  get wouldFreezeReceiver(): boolean {
+    return this.#receiver !== undefined && (this.#receiver.deaths !== this.#receiverDeaths || this.isGone);
   }
 
   get isGone(): boolean {
@@ -32,14 +68,15 @@ export class HeldKv {
   }
 
   /** Expired blocks may hold another request's KV. The margin is the decode engine's time to fetch them. */
-  isTooOldToSend(now: number): boolean {
-    return now - this.#since > 0.9 * this.#services.deadlines.kvHold;
+  isUnsafeToSend(now: number): boolean {
+    return this.wouldFreezeReceiver || now - (this.#since ?? now) > 0.9 * this.#services.deadlines.kvHold;
   }
 
   /** Closing makes the decode engine release the KV, and the prefill's confirmation of that crashes it. */
   forbidsClosing(now: number): boolean {
     const { connector, deadlines } = this.#services;
-    if (!connector.fragileDecode || now - this.#since >= deadlines.kvHold) return false;
+    if (!connector.fragileDecode || this.#wasNeverMade) return false;
+    if (now - (this.#since ?? now) >= deadlines.kvHold) return false;
     if (!this.isGone) return true;
     this.#goneAt ??= now;
     return this.#holder?.outage !== undefined && now - this.#goneAt < windDownMs;

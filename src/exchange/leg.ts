@@ -19,25 +19,38 @@ import type { Services } from "./services.ts";
 import type { Watched } from "./watchdog.ts";
 
 export interface LegRequest {
+  readonly method: "GET" | "POST";
   readonly path: string;
   readonly headers: Record<string, string | undefined>;
-  /** Absent for a GET. `held` is what the pieces are slices of. */
+  /** `held` is what the pieces are slices of. */
   readonly body?: { readonly pieces: Buffer[]; readonly held: HeldBytes };
+}
+
+export interface Deadline {
+  readonly ms: number;
+  /** Completes "The decode engine NAME …". */
+  readonly missed: string;
+  readonly fix: string;
 }
 
 export interface LegOptions {
   /** The wait for the first token or, where there is no stream, for the whole reply. */
-  readonly deadline: { readonly ms: number; readonly missed: string; readonly fix: string };
+  readonly deadline: Deadline;
   /** Present when the caller asked for a stream. */
   readonly relay?: RelayOptions;
   /** The KV that this leg fetches. */
   readonly kv?: HeldKv;
   /** Called with a successful reply that came after the leg was given up. */
   readonly onLateReply?: (reply: Reply) => void;
+  /** Keeps a leg that was given up open until its reply or its deadline. */
+  readonly mustFinish?: boolean;
+  /** The reply is not read until this resolves. */
+  readonly gate?: Promise<void> | undefined;
 }
 
-/** A reply with status 200, the end of a relayed stream, or a failure. */
-export type LegResult = { readonly reply: Reply; readonly kind?: undefined } | "relayed" | Failure;
+/** A reply with status 200, or a failure. */
+type WholeResult = { readonly reply: Reply; readonly kind?: undefined } | Failure;
+export type LegResult = WholeResult | "relayed";
 
 // A leg that is given up stays open until it is this old. An engine that has yet to read a leg cannot
 // release its KV, and a quick prefill is better finished and released than closed just as it ends.
@@ -52,6 +65,8 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   readonly #options: LegOptions;
   readonly #pool: Pool;
   readonly #startedAt = performance.now();
+  #deadline: Deadline;
+  #dueAt: number;
   #resolve: ((result: LegResult) => void) | undefined;
   #upload: HeldBytes | undefined;
   #controller: Dispatcher.DispatchController | undefined;
@@ -64,10 +79,17 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #isDetached = false;
   #hasEnded = false;
 
-  constructor(services: Services, rank: Rank, { path, headers, body }: LegRequest, options: LegOptions) {
+  constructor(
+    services: Services,
+    rank: Rank,
+    { method, path, headers, body }: LegRequest,
+    options: LegOptions,
+  ) {
     this.#services = services;
     this.#rank = rank;
     this.#options = options;
+    this.#deadline = options.deadline;
+    this.#dueAt = this.#startedAt + options.deadline.ms;
     this.result = new Promise((resolve) => {
       this.#resolve = resolve;
     });
@@ -81,7 +103,6 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     }
     const { pool, address } = rank.engine;
     this.#pool = pool;
-    const method = body ? "POST" : "GET";
     pool.dispatch(
       { method, path: address.basePath + path, headers, body: body && sendable(body.pieces) },
       this,
@@ -98,12 +119,23 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     return `waiting for the ${role} engine ${name}.${fix}`;
   }
 
+  /** The result of a leg that relays nothing. */
+  reply(): Promise<WholeResult> {
+    return this.result as Promise<WholeResult>;
+  }
+
+  restartDeadline(deadline: Deadline): void {
+    this.#deadline = deadline;
+    this.#dueAt = performance.now() + deadline.ms;
+  }
+
   /** Settles the result now. The socket is closed as soon as that is safe. */
   interrupt(failure: Failure): void {
     if (!this.#resolve) return;
-    this.#settle(this.#controller ? failure : { ...failure, unsent: true });
+    const isUnsent = !this.#controller && !this.#options.mustFinish;
+    this.#settle({ ...failure, unsent: isUnsent });
     if (this.#hasAnswered) this.#closeAt = 0;
-    if (!this.#controller) this.#end();
+    if (isUnsent) this.#end();
     else this.#closeIfSafe(performance.now());
   }
 
@@ -123,16 +155,26 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   }
 
   onRequestStart(controller: Dispatcher.DispatchController): void {
-    if (this.#options.kv?.isTooOldToSend(performance.now())) {
-      this.interrupt(engineFailed(this.#rank.engine, "could not be reached before the prefill's KV expired"));
+    if (this.#options.kv?.isUnsafeToSend(performance.now())) {
+      this.interrupt(
+        engineFailed(this.#rank.engine, "could not be reached before the prefill's KV expired or was lost"),
+      );
     }
-    if (this.#resolve) this.#controller = controller;
+    if (!this.#hasEnded) this.#controller = controller;
     else controller.abort(closed);
   }
 
-  onResponseStart(_controller: unknown, status: number, headers: IncomingHttpHeaders): void {
+  onResponseStart(
+    controller: Dispatcher.DispatchController,
+    status: number,
+    headers: IncomingHttpHeaders,
+  ): void {
     if (status < 200) return;
-    const { relay } = this.#options;
+    const { relay, gate } = this.#options;
+    if (gate && status === 200) {
+      controller.pause();
+      void gate.then(() => controller.resume());
+    }
     const contentType = headers["content-type"]?.toString();
     if (relay && status === 200 && contentType?.startsWith("text/event-stream")) {
       this.#relay = new Relay(this.#rank.engine, contentType, relay);
@@ -150,7 +192,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     const relay = this.#relay;
     if (!relay) this.#collect(chunk);
     else if (this.#resolve) this.#follow(relay, controller, chunk);
-    else if (!this.#hasAnswered && chunk.includes("data:")) {
+    else if (!this.#hasAnswered && relay.showsToken(chunk)) {
       this.#hasAnswered = true;
       this.#closeIfSafe(performance.now());
     }
@@ -223,9 +265,9 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
 
   #reasonToStopWaiting(now: number): Failure | undefined {
     const { engine } = this.#rank;
-    const { deadline, kv, relay } = this.#options;
-    if (now - this.#startedAt > deadline.ms)
-      return timedOut(engine, deadline.missed, deadline.ms, deadline.fix);
+    const { kv, relay } = this.#options;
+    const { missed, ms, fix } = this.#deadline;
+    if (now > this.#dueAt) return timedOut(engine, missed, ms, fix);
     if (engine.outage === "silent" && this.#services.fleet.hasUsable(engine.role)) {
       return engineFailed(engine, "stopped answering", "lost");
     }
@@ -233,8 +275,9 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   }
 
   #closeIfSafe(now: number): void {
-    const { kv } = this.#options;
-    if (this.#hasAnswered || !kv?.forbidsClosing(now)) {
+    const { kv, mustFinish } = this.#options;
+    if (mustFinish && now <= this.#dueAt) this.detach();
+    else if (this.#hasAnswered || !kv?.forbidsClosing(now)) {
       if (now >= this.#closeAt) this.#controller?.abort(closed);
     } else if (!kv.isInDoubt) {
       // Legs left over from a prefill engine's outage must not put the decode engines out as well.

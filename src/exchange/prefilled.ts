@@ -1,35 +1,24 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { BodyIndex } from "../api/body-index.ts";
-import { type GenerationApi, prefillEdits } from "../api/generation.ts";
-import { errorIn, ifReadable, type PrefillReply, readPrefillReply } from "../api/replies.ts";
-import type { Handoff, Transfer } from "../connectors/connector.ts";
+import type { BodyIndex } from "../api/body-index.ts";
+import { errorIn, ifReadable, objectsIn, type PrefillReply, readPrefillReply } from "../api/replies.ts";
+import type { Handoff } from "../connectors/connector.ts";
 import { problem } from "../faults/problem.ts";
 import type { Rank } from "../fleet/engine.ts";
 import { checkIntervalMs } from "../fleet/monitor.ts";
-import type { AttemptRecord } from "../telemetry/record.ts";
-import { legRequest, rankHeader } from "./answer.ts";
-import type { Call, Upload } from "./call.ts";
+import { rankHeader } from "./answer.ts";
+import { msSince, type Upload } from "./call.ts";
 import { badPrefillReply, embeddedError, engineFailed, type Failure, type Reply } from "./failure.ts";
-import { misfit, modelListsToRead } from "./fit.ts";
-import { HeldKv } from "./held-kv.ts";
+import { exceedsContext } from "./fit.ts";
 import { Leg } from "./leg.ts";
-
-/** One attempt's two engines. */
-export interface Pairing extends Transfer {
-  readonly prefill: Rank;
-  readonly decode: Rank;
-  readonly call: Call;
-  readonly api: GenerationApi;
-  readonly attempt: AttemptRecord;
-  readonly model: unknown;
-}
+import type { Pairing } from "./pairing.ts";
 
 type UsableHandoff = Exclude<Handoff, { kind: "invalid" }>;
 
 /** A finished prefill whose reply has been checked. Its KV must be either offered or released. */
 export class Prefilled {
   readonly reply: PrefillReply;
-  readonly kv: HeldKv;
+  /** Each prompt's `meta_info`, by its place in the batch, where the answer needs it. */
+  readonly promptDetails = new Map<number, BodyIndex | undefined>();
   readonly #pairing: Pairing;
   readonly #handoff: UsableHandoff;
   #isReleased = false;
@@ -38,91 +27,108 @@ export class Prefilled {
     this.#pairing = pairing;
     this.reply = reply;
     this.#handoff = handoff;
-    this.kv = new HeldKv(pairing.call.services, pairing.prefill.engine);
   }
 
-  static async from(pairing: Pairing, { body }: Reply): Promise<Prefilled | Failure> {
-    const { prefill, decode, call } = pairing;
-    const { connector, fleet } = call.services;
+  static async from(pairing: Pairing, reply: Reply, sentAt: number): Promise<Prefilled | Failure> {
+    const { prefill, call, attempt } = pairing;
     const { engine } = prefill;
-    const read = ifReadable(() => {
-      const index = new BodyIndex(body);
-      const reply = readPrefillReply(index);
-      return { error: errorIn(index), reply, handoff: connector.handoff(pairing, reply) };
-    });
-    if (!read) {
-      const fix = "Check that --prefill names a vLLM server.";
+    attempt.prefill_ms = msSince(sentAt);
+    const prefilled = ifReadable(() => Prefilled.#read(pairing, reply));
+    if (!prefilled) {
+      const advice = { fix: "Check that --prefill names an engine's own server." };
       return badPrefillReply(engine, [
-        problem("reply", `${body.length} bytes`, "a JSON object within limits", { fix }),
+        problem("reply", `${reply.body.length} bytes`, "a JSON object within limits", advice),
       ]);
     }
-    const { error, reply, handoff } = read;
-    if (error) return embeddedError(engine, error, body);
-    if (handoff.kind === "invalid") return badPrefillReply(engine, handoff.problems);
-    if (handoff.kind === "transfer") {
-      prefill.reported = handoff.reported;
-      for (const warning of handoff.warnings ?? []) engine.warnOnce(warning);
-    }
-
-    const reason = await fleet.monitorOf(engine).refreshIds();
+    if (!(prefilled instanceof Prefilled)) return prefilled;
+    const reason = await call.services.fleet.monitorOf(engine).refreshIds();
     if (reason) {
       engine.markOut("unfit", reason);
       return engineFailed(engine, `cannot be used: ${reason.replace(/\.$/, "")}`, "lost");
     }
-    const lists = modelListsToRead(call.services, [engine, decode.engine]);
-    if (lists.length > 0) await Promise.all(lists.map((list) => list.read(call.legHeaders.authorization)));
-    return new Prefilled(pairing, reply, handoff);
+    if (!pairing.kv.isOffered) pairing.kv.confirm();
+    pairing.prefilled = prefilled;
+    return prefilled;
+  }
+
+  static #read(pairing: Pairing, { body, contentType }: Reply): Prefilled | Failure | undefined {
+    const { prefill, call, generation } = pairing;
+    const objects = objectsIn(body, contentType);
+    for (const object of objects) {
+      const error = errorIn(object);
+      if (error) return embeddedError(prefill.engine, error, object.bytes);
+    }
+    const last = objects.at(-1);
+    if (!last) return undefined;
+    const reply = readPrefillReply(generation.api.dialect, last);
+    const handoff = call.services.connector.handoff(pairing, reply);
+    if (handoff.kind === "invalid") return badPrefillReply(prefill.engine, handoff.problems);
+    if (handoff.kind === "transfer") prefill.reported = handoff.reported;
+    if (handoff.kind !== "delivered")
+      for (const warning of handoff.warnings ?? []) prefill.engine.warnOnce(warning);
+
+    const prefilled = new Prefilled(pairing, reply, handoff);
+    for (const [position, object] of generation.needsInputLogprobs ? objects.entries() : []) {
+      const index = body[0] === 0x5b ? position : Number(object.value("index") ?? 0);
+      if (!prefilled.promptDetails.has(index)) prefilled.promptDetails.set(index, object.object("meta_info"));
+    }
+    return prefilled;
+  }
+
+  get hasKv(): boolean {
+    return this.#handoff.kind !== "no KV";
   }
 
   /** The parameters for a decode leg that needs room for `answerTokens`, or why it must go without. */
   offer(decode: Rank, answerTokens: number): { params: unknown } | { fallback: string } {
-    if (this.#handoff.kind === "no KV") return { fallback: "prefill_stopped" };
-    const { call, id, prefill, model } = this.#pairing;
+    if (this.#handoff.kind !== "transfer") return { fallback: "prefill_stopped" };
+    const { call, id, prefill } = this.#pairing;
     const { promptTokens } = this.reply;
-    const tokens = promptTokens === undefined ? undefined : promptTokens + answerTokens;
-    const fallback = misfit(call.services, prefill.engine, decode.engine, { model, tokens });
-    return fallback ? { fallback } : { params: this.#handoff.params({ id, prefill, decode }) };
+    const mayCrash = call.services.connector.fragileDecode && promptTokens !== undefined;
+    if (mayCrash && exceedsContext(decode.engine, promptTokens + answerTokens)) {
+      return { fallback: "context_exceeded" };
+    }
+    return { params: this.#handoff.params({ id, prefill, decode }) };
   }
 
   /** Frees the KV with a one-token decode leg, since engines have no route for that. */
   async release(upload: Upload | undefined): Promise<void> {
-    if (this.#isReleased || this.#handoff.kind === "no KV") return;
+    const { kv, prefill } = this.#pairing;
+    if (this.#isReleased || this.#handoff.kind !== "transfer" || kv.isOffered || !upload) return;
     this.#isReleased = true;
-    upload?.held.retain();
-    while (!this.kv.isGone && !this.kv.isTooOldToSend(performance.now())) {
+    upload.held.retain();
+    prefill.engine.transfers++;
+    while (!kv.isGone && !kv.isUnsafeToSend(performance.now())) {
       if (await this.#tryRelease(upload)) break;
       await sleep(checkIntervalMs, undefined, { ref: false });
     }
-    upload?.held.release();
+    prefill.engine.transfers--;
+    upload.held.release();
   }
 
   /** False while an engine that could take the leg is out. */
-  async #tryRelease(upload: Upload | undefined): Promise<boolean> {
-    const { call, api, attempt, decode: chosen } = this.#pairing;
+  async #tryRelease(upload: Upload): Promise<boolean> {
+    const pairing = this.#pairing;
+    const { call, attempt, failover, kv, decode: chosen } = pairing;
     const { services } = call;
     const others = services.fleet.engines.filter(
-      (engine) => engine.role === "decode" && engine !== chosen.engine,
+      (engine) =>
+        pairing.canMove && engine !== chosen.engine && failover.canPair(pairing.prefill.engine, engine),
     );
-    const receivers = [
-      chosen,
-      ...(services.connector.bindsDecode ? [] : others.flatMap(({ ranks }) => ranks[0] ?? [])),
-    ];
     let isHopeless = true;
-    for (const decode of receivers) {
+    for (const decode of [chosen, ...others.flatMap(({ ranks }) => ranks[0] ?? [])]) {
       const offer = this.offer(decode, 1);
       if (!("params" in offer)) continue;
       isHopeless = false;
       if (decode.engine.outage) continue;
-      const edits = prefillEdits(api, offer.params);
-      const requestId = `${attempt.engine_request_id}-release`;
-      const request = legRequest(call, upload, { path: api.path, edits }, requestId, rankHeader(decode));
+      const request = pairing.request(upload, "release", offer.params, rankHeader(decode));
       const deadline = { ms: services.deadlines.kvHold, missed: "did not release the KV", fix: "" };
-      const leg = new Leg(services, decode, request, { deadline, kv: this.kv });
+      const leg = new Leg(services, decode, request, { deadline, kv });
       leg.detach();
       attempt.release_leg = true;
       services.metrics.releases.inc();
-      const result = await leg.result;
-      if (result === "relayed" || !result.kind || !result.unsent) return true;
+      const result = await leg.reply();
+      if (!result.kind || !result.unsent) return true;
     }
     return isHopeless;
   }

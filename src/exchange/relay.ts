@@ -1,12 +1,12 @@
 import { type EventBatch, EventFramer, readEvents } from "../api/events.ts";
-import type { ReplyEditor } from "../api/replies.ts";
+import type { ReplyReader } from "../api/replies.ts";
 import type { Engine } from "../fleet/engine.ts";
 import type { Call } from "./call.ts";
 import { embeddedError, engineFailed, errorMidStream, type Failure } from "./failure.ts";
 
 export interface RelayOptions {
   readonly call: Call;
-  readonly edit: ReplyEditor | undefined;
+  readonly reader: ReplyReader;
   /** Called just before the first token goes out. */
   readonly onFirstToken: () => void;
 }
@@ -23,6 +23,8 @@ export class Relay {
   readonly #options: RelayOptions;
   readonly #contentType: string;
   readonly #framer: EventFramer;
+  /** Events that came before the first token. Another attempt would send its own. */
+  #opening = "";
 
   constructor(engine: Engine, contentType: string, options: RelayOptions) {
     const { replyBudget, maxReplyBytes } = options.call.services;
@@ -34,17 +36,27 @@ export class Relay {
 
   push(chunk: Buffer): RelayState {
     const events = this.#framer.push(chunk);
-    if (events === undefined)
-      return engineFailed(this.#engine, "sent an event too large to hold (--max-reply-size)");
+    if (events === undefined) return this.#tooLarge();
     return events === "" ? "flowing" : this.#relay(events);
   }
 
   /** The engine has ended its stream. */
   finish(): "done" | Failure {
     const rest = this.#framer.flush().trim();
-    const state = /^data: ?\[DONE\]$/.test(rest) ? this.#relay(`${rest}\n\n`) : "flowing";
+    const { lastEvents } = this.#options.reader.dialect;
+    // The last event may lack its blank line, but one that was cut must not go out.
+    const isWhole = lastEvents ? rest.endsWith("}") : /^data: ?\[DONE\]$/.test(rest);
+    const state = isWhole && this.started ? this.#relay(`${rest}\n\n`, true) : "flowing";
     if (state !== "flowing" && state !== "behind") return state;
-    return engineFailed(this.#engine, "ended its stream without [DONE], so the answer is incomplete");
+    return engineFailed(
+      this.#engine,
+      `ended its stream without ${lastEvents?.[0] ?? "[DONE]"}, so the answer is incomplete`,
+    );
+  }
+
+  /** Looks at a chunk that will not be relayed. */
+  showsToken(chunk: Buffer): boolean {
+    return this.#options.reader.dialect.token.test(chunk.toString("latin1"));
   }
 
   onDrain(listener: () => void): void {
@@ -55,14 +67,16 @@ export class Relay {
     this.#framer.flush();
   }
 
-  #relay(events: string): RelayState {
-    const { call, edit, onFirstToken } = this.#options;
-    const { text, hasData, end } = readEvents(events, edit, !this.started);
+  #relay(events: string, isInDoubt = false): RelayState {
+    const { call, reader, onFirstToken } = this.#options;
+    let { text, hasData, end } = readEvents(events, reader, this.started && !isInDoubt);
     this.progressed ||= hasData;
     if (!this.started) {
       // A token that arrives together with an error has not been sent yet, but is relayed all the same,
       // so that what the caller sees does not depend on how packets were split.
-      if (!hasData) return end ? this.#failure(end) : "flowing";
+      if (!hasData) return end ? this.#failure(end) : this.#hold(text);
+      text = this.#opening + text;
+      this.#opening = "";
       this.started = true;
       onFirstToken();
       call.responder.startStream(this.#contentType);
@@ -74,6 +88,15 @@ export class Relay {
     const keptUp = text === "" || call.responder.write(text);
     if (end) return this.#failure(end);
     return keptUp ? "flowing" : "behind";
+  }
+
+  #hold(text: string): RelayState {
+    if (text.includes("data:")) this.#opening += text;
+    return this.#opening.length > this.#options.call.services.maxReplyBytes ? this.#tooLarge() : "flowing";
+  }
+
+  #tooLarge(): Failure {
+    return engineFailed(this.#engine, "sent an event too large to hold (--max-reply-size)");
   }
 
   #failure(end: NonNullable<EventBatch["end"]>): Failure {

@@ -1,7 +1,8 @@
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { ByteBudget } from "../api/byte-budget.ts";
+import { type Dialect, openAi } from "../api/dialect.ts";
 import { readError } from "../api/replies.ts";
-import type { Fault } from "../faults/fault.ts";
+import type { ErrorDetails, Fault } from "../faults/fault.ts";
 import type { Reply } from "./failure.ts";
 
 // A caller that reads nothing of a finished answer for this long is dropped.
@@ -10,6 +11,9 @@ const unreadTimeoutMs = 60_000;
 /** The only writer of a response. Once it has ended, or the caller has left, it ignores everything. */
 export class Responder {
   readonly headers: OutgoingHttpHeaders;
+  /** The shape of errors. */
+  dialect: Dialect = openAi;
+  #concealed: [secret: string, shown: string][] | undefined;
   readonly #response: ServerResponse;
   readonly #budget: ByteBudget;
 
@@ -28,13 +32,21 @@ export class Responder {
     return !this.#response.writableEnded && !this.#response.destroyed;
   }
 
+  /** Replaces ASCII text wherever it appears in the response. */
+  conceal(secret: string, shown: string): void {
+    this.#concealed = [...(this.#concealed ?? []), [secret, shown]];
+  }
+
   send(status: number, contentType: string | undefined, pieces: readonly Buffer[]): void {
     if (!this.isOpen) return;
-    const body = pieces.length === 1 ? (pieces[0] as Buffer) : Buffer.concat(pieces);
+    let body = pieces.length === 1 ? (pieces[0] as Buffer) : Buffer.concat(pieces);
     if (this.status) {
-      this.#endWithEvent(body);
+      const { type = "server_error", message } = readError(body) ?? {};
+      const said = message || "The engine did not answer with a stream.";
+      this.#endWithEvent({ type, code: status >= 400 ? status : null, param: null, message: said }, status);
       return;
     }
+    if (this.#concealed) body = Buffer.from(this.#fit(body.toString("latin1")), "latin1");
     this.headers["content-length"] = body.length;
     if (status === 429) this.headers["retry-after"] ??= "1";
     this.#writeHead(status, contentType);
@@ -43,7 +55,14 @@ export class Responder {
 
   sendFault(fault: Fault): void {
     if (fault.code === "unauthorized") this.headers["www-authenticate"] = "Bearer";
-    this.send(fault.status, "application/json; charset=utf-8", [Buffer.from(JSON.stringify(fault))]);
+    const { status } = fault;
+    const { error } = fault.toJSON();
+    if (this.status) this.#endWithEvent(error, status);
+    else this.sendJson(status, this.dialect.errorBody(error, status));
+  }
+
+  sendJson(status: number, json: unknown): void {
+    this.send(status, "application/json; charset=utf-8", [Buffer.from(JSON.stringify(json))]);
   }
 
   sendReply({ status, contentType, retryAfter, body }: Reply): void {
@@ -60,7 +79,7 @@ export class Responder {
 
   /** Takes latin1 text. False means that the caller is behind, and `onDrain` will say when it has caught up. */
   write(events: string): boolean {
-    return !this.isOpen || this.#response.write(events, "latin1");
+    return !this.isOpen || this.#response.write(this.#fit(events), "latin1");
   }
 
   onDrain(listener: () => void): void {
@@ -75,7 +94,7 @@ export class Responder {
   end(last: string | Buffer): void {
     if (!this.isOpen) return;
     const response = this.#response;
-    response.end(last, "latin1");
+    response.end(typeof last === "string" ? this.#fit(last) : last, "latin1");
     const unread = response.writableLength;
     if (unread === 0) return;
     this.#budget.add(unread);
@@ -88,10 +107,13 @@ export class Responder {
   }
 
   /** The status has gone, so only an error event, with no `[DONE]` after it, can tell the truth. */
-  #endWithEvent(body: Buffer): void {
-    const message = readError(body)?.message || "The engine did not answer with a stream.";
-    const isErrorJson = body.subarray(0, 10).includes('{"error":{') && !body.includes("\n");
-    const data = isErrorJson ? body.toString() : JSON.stringify({ error: { type: "server_error", message } });
-    this.end(Buffer.from(`data: ${data}\n\n`));
+  #endWithEvent(error: ErrorDetails, status: number): void {
+    this.end(Buffer.from(this.#fit(this.dialect.errorEvent(error, status))));
+  }
+
+  #fit(text: string): string {
+    return (
+      this.#concealed?.reduce((fitted, [secret, shown]) => fitted.replaceAll(secret, shown), text) ?? text
+    );
   }
 }

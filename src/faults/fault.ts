@@ -1,6 +1,15 @@
 import { catalogue, type FaultCode } from "./catalogue.ts";
 import type { Problem } from "./problem.ts";
 
+/** The inner object of OpenAI's error shape, from which the other APIs' shapes are made. */
+export interface ErrorDetails {
+  readonly type: unknown;
+  readonly code: string | number | null;
+  readonly param: string | null;
+  readonly message: string;
+  readonly problems?: readonly Omit<Problem, "message">[] | undefined;
+}
+
 /** An error for the caller. Its message may name engines, but never their addresses. */
 export class Fault extends Error {
   readonly code: FaultCode;
@@ -21,7 +30,7 @@ export class Fault extends Error {
   }
 
   /** The OpenAI error shape. */
-  toJSON(): object {
+  toJSON(): { error: ErrorDetails } {
     const problems = this.problems.map(({ path, got, expected, fix }) => ({ path, got, expected, fix }));
     return {
       error: {

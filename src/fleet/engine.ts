@@ -3,6 +3,7 @@ import type { EngineAddress } from "../address.ts";
 import type { FoundRank, Peer, PeerEngine, PeerSettings, Role } from "../connectors/connector.ts";
 import type { Params } from "../connectors/params/parse.ts";
 import type { Logger } from "../telemetry/log.ts";
+import { ModelList } from "./models.ts";
 
 export interface EngineSpec extends PeerEngine {
   readonly name: string;
@@ -53,6 +54,7 @@ export class Engine implements EngineSpec {
   readonly address: EngineAddress;
   readonly settings: PeerSettings;
   readonly url: string;
+  readonly models = new ModelList(this);
   pool: Pool;
   ranks: readonly Rank[];
 

@@ -4,42 +4,76 @@ import { probe } from "./probe.ts";
 
 const maxAgeMs = 5000;
 
-const modelList = z.object({
-  data: z.array(z.object({ id: z.string(), max_model_len: z.number().nullish() })),
+const modelCard = z.looseObject({
+  id: z.string(),
+  /** An adapter's base model. */
+  parent: z.string().nullish(),
+  /** The name or path that the engine was started with. */
+  root: z.string().nullish(),
+  max_model_len: z.number().nullish(),
 });
+const modelList = z.object({ data: z.array(modelCard).min(1) });
+
+export type ModelCard = z.infer<typeof modelCard>;
 
 /** An engine's models and its context length, from `/v1/models`. */
 export class ModelList {
   readonly #engine: Engine;
-  #ids: ReadonlySet<unknown> | undefined;
+  /** Undefined until the list has been read. */
+  cards: ReadonlyMap<string, ModelCard> | undefined;
   /** Adapters list no length of their own, and share the base model's. */
   contextLength: number | undefined;
   /** Whether only a caller's key can read the list. */
   isLocked = false;
-  #readAt = Number.NEGATIVE_INFINITY;
+  #baseIds: readonly string[] = [];
+  #askedAt = Number.NEGATIVE_INFINITY;
+  #reading: { readonly authorization: string | undefined; readonly done: Promise<boolean> } | undefined;
 
   constructor(engine: Engine) {
     this.#engine = engine;
   }
 
-  get isStale(): boolean {
-    return performance.now() - this.#readAt > maxAgeMs;
+  isOlderThan(ageMs = maxAgeMs): boolean {
+    return performance.now() - this.#askedAt > ageMs;
   }
 
-  /** Undefined while the list is unknown. */
-  serves(model: unknown): boolean | undefined {
-    return this.#ids?.has(model);
+  /** An engine whose list is unknown may serve anything. */
+  mayServe(model: string | undefined): boolean {
+    return model === undefined || !this.cards || this.cards.has(model);
   }
 
-  async read(authorization: string | undefined): Promise<void> {
+  /** Whether KV computed here is of use to the other: adapters of one name may sit on different models. */
+  sharesBase(other: ModelList, model: string | undefined): boolean {
+    if (!this.cards) return true;
+    if (model === undefined) return this.#baseIds.some((id) => other.mayServe(id));
+    const parent = this.cards.get(model)?.parent;
+    return !parent || !this.cards.has(parent) || other.mayServe(parent);
+  }
+
+  /** False when the engine refuses this key. */
+  read(authorization: string | undefined): Promise<boolean> {
+    if (this.#reading && this.#reading.authorization === authorization) return this.#reading.done;
+    const done = this.#fetch(authorization).finally(() => {
+      if (this.#reading?.done === done) this.#reading = undefined;
+    });
+    this.#reading = { authorization, done };
+    return done;
+  }
+
+  async #fetch(authorization: string | undefined): Promise<boolean> {
     const url = new URL(`${this.#engine.url}/v1/models`);
     const reply = await probe(this.#engine.pool, url, authorization).catch(() => undefined);
-    const models = modelList.safeParse(reply?.json).data?.data;
-    if (reply?.status === 401 || reply?.status === 403) this.isLocked = true;
-    if (!models) return;
-    const lengths = models.flatMap(({ max_model_len }) => max_model_len ?? []);
-    this.#ids = new Set(models.map(({ id }) => id));
+    if (reply?.status === 401 || reply?.status === 403) {
+      this.isLocked = true;
+      return false;
+    }
+    this.#askedAt = performance.now();
+    const cards = modelList.safeParse(reply?.json).data?.data;
+    if (!cards) return !this.isLocked;
+    const lengths = cards.flatMap(({ max_model_len }) => max_model_len ?? []);
+    this.cards = new Map(cards.map((card) => [card.id, card]));
+    this.#baseIds = cards.filter(({ id, parent }) => !parent || parent === id).map(({ id }) => id);
     this.contextLength = lengths.length > 0 ? lengths.reduce((a, b) => Math.min(a, b)) : undefined;
-    this.#readAt = performance.now();
+    return true;
   }
 }

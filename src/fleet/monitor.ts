@@ -1,7 +1,7 @@
 import type { Dispatcher } from "undici";
 import type { Connector } from "../connectors/connector.ts";
+import { parseVersion } from "../connectors/versions.ts";
 import type { Engine } from "./engine.ts";
-import { ModelList } from "./models.ts";
 import { diagnose, errorCode, probe } from "./probe.ts";
 
 export const checkIntervalMs = 500;
@@ -17,10 +17,13 @@ export interface MonitorOptions {
 
 /** Keeps one engine's health, ranks and models up to date. */
 export class Monitor {
-  readonly models: ModelList;
   readonly #engine: Engine;
   readonly #options: MonitorOptions;
   readonly #lookup: Connector["lookup"];
+  readonly #healthMs: number;
+  /** Until then, a slow check that is under way is waited for. */
+  #patientUntil = 0;
+  #versionFault: string | undefined;
   #checksStarted = 0;
   #latestApplied = 0;
   #connectionsAtLookup = -1;
@@ -32,16 +35,19 @@ export class Monitor {
     this.#engine = engine;
     this.#options = options;
     this.#lookup = engine.role === "prefill" ? options.connector?.lookup : undefined;
-    this.models = new ModelList(engine);
+    this.#healthMs = 1000 * (options.connector?.healthSeconds ?? 0);
   }
 
   /** Checks may overlap, so that one that hangs does not delay the engine's return. */
   async check(): Promise<void> {
     const engine = this.#engine;
+    if (performance.now() < this.#patientUntil) return;
+    this.#patientUntil = performance.now() + this.#healthMs;
     const turn = ++this.#checksStarted;
     if (++engine.silentChecks > checksUntilSilent && !engine.outage)
       engine.markOut("silent", "it does not answer");
     const verdict = await this.#examine();
+    if (turn === this.#checksStarted && verdict) this.#patientUntil = 0;
     if (this.#stopped || turn < this.#latestApplied || !verdict) return;
     this.#latestApplied = turn;
     if (verdict === "up") engine.markUp();
@@ -69,7 +75,12 @@ export class Monitor {
     const engine = this.#engine;
     const { authorization, connector } = this.#options;
     try {
-      const { status } = await probe(engine.pool, new URL(`${engine.url}/health`), authorization);
+      const { status } = await probe(
+        engine.pool,
+        new URL(`${engine.url}/health`),
+        authorization,
+        this.#healthMs,
+      );
       engine.silentChecks = 0;
       if (status >= 300 && ![401, 403, 429].includes(status)) {
         return { outage: "unfit" as const, reason: `its /health answers ${status}` };
@@ -80,19 +91,31 @@ export class Monitor {
       // A busy engine may answer its legs and not its checks.
       return finding?.outage === "silent" && engine.silentChecks <= checksUntilSilent ? undefined : finding;
     }
-    const [reason] = await Promise.all([
-      this.#sharedLookup(),
-      connector?.fragileDecode && this.#readModels(),
-    ]);
+    const [unlisted] = await Promise.all([this.#sharedLookup(), connector && this.#readModels()]);
+    const reason = unlisted ?? this.#versionFault;
     return reason ? { outage: "unfit" as const, reason } : "up";
   }
 
+  /** A restart, which may bring another model or version, always brings a new connection. */
   async #readModels(): Promise<void> {
-    const { connections } = this.#engine;
-    const isDue = this.models.isStale && !this.models.isLocked;
-    if (!isDue && connections === this.#connectionsAtModels) return;
+    const { connections, models } = this.#engine;
+    const isNew = connections !== this.#connectionsAtModels;
     this.#connectionsAtModels = connections;
-    await this.models.read(this.#options.authorization);
+    const isDue = isNew || (models.isOlderThan() && !models.isLocked) || !(models.cards || models.isLocked);
+    await Promise.all([isDue && models.read(this.#options.authorization), isNew && this.#readVersion()]);
+  }
+
+  async #readVersion(): Promise<void> {
+    const engine = this.#engine;
+    const { connector, authorization } = this.#options;
+    if (!connector?.checkVersion) return;
+    const reply = await probe(engine.pool, new URL(`${engine.url}/version`), authorization).catch(() => {});
+    if (!reply) return;
+    const version = parseVersion((reply.json as { version?: unknown } | undefined)?.version);
+    const fault = version && connector.checkVersion(version);
+    const text = fault && `it runs ${version?.join(".")}, and ${fault.cause}. ${fault.fix}`;
+    this.#versionFault = fault?.isFatal ? text : undefined;
+    if (text && !fault?.isFatal) engine.warnOnce(text);
   }
 
   #sharedLookup(): Promise<string | undefined> {

@@ -21,22 +21,32 @@ export function isReset(code: string): boolean {
 }
 
 /** A small GET, tried twice after a reset. */
-export async function probe(dispatcher: Dispatcher, url: URL, authorization?: string): Promise<ProbeReply> {
+export async function probe(
+  dispatcher: Dispatcher,
+  url: URL,
+  authorization?: string,
+  extraMs = 0,
+): Promise<ProbeReply> {
   try {
-    return await get(dispatcher, url, authorization);
+    return await get(dispatcher, url, authorization, extraMs);
   } catch (error) {
     if (!isReset(errorCode(error))) throw error;
-    return get(dispatcher, url, authorization);
+    return get(dispatcher, url, authorization, extraMs);
   }
 }
 
-async function get(dispatcher: Dispatcher, url: URL, authorization: string | undefined): Promise<ProbeReply> {
+async function get(
+  dispatcher: Dispatcher,
+  url: URL,
+  authorization: string | undefined,
+  extraMs: number,
+): Promise<ProbeReply> {
   const { statusCode: status, body } = await dispatcher.request({
     origin: url.origin,
     path: url.pathname,
     method: "GET",
     headers: { authorization },
-    signal: AbortSignal.timeout(timeoutMs),
+    signal: AbortSignal.timeout(timeoutMs + extraMs),
   });
   const chunks: Buffer[] = [];
   let length = 0;

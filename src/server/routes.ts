@@ -1,107 +1,105 @@
-// What each route that reaches an engine does with its request. Nothing else is forwarded.
+// The routes of `serve` and `guard`. Nothing else is forwarded.
 
-import type { IncomingHttpHeaders } from "node:http";
-import type { BodyIndex } from "../api/body-index.ts";
-import { type GenerationApi, generationApis, obstacleProblem, readGeneration } from "../api/generation.ts";
+import type { Dialect } from "../api/dialect.ts";
+import { type GenerationApi, modelOf } from "../api/generation.ts";
+import { anthropic } from "../api/routes/messages.ts";
+import { generationApis } from "../api/routes/registry.ts";
 import { refuseNestedParams, withoutOwnedMembers } from "../api/smuggling.ts";
-import { checkLegBody, readCallerParams } from "../connectors/check.ts";
 import type { Role } from "../connectors/connector.ts";
-import type { Params } from "../connectors/params/parse.ts";
-import { plainAnswer } from "../exchange/answer.ts";
 import type { Call } from "../exchange/call.ts";
-import { anyEngine, direct } from "../exchange/direct.ts";
-import type { Plan } from "../exchange/exchange.ts";
-import { HeldKv } from "../exchange/held-kv.ts";
-import type { Services } from "../exchange/services.ts";
-import { split } from "../exchange/split.ts";
+import { callbackPath } from "../exchange/callbacks.ts";
+import { anyEngine } from "../exchange/direct.ts";
 import { Fault } from "../faults/fault.ts";
-import { problem } from "../faults/problem.ts";
-import type { Rank } from "../fleet/engine.ts";
+import { resolveModel, servedModels } from "./models.ts";
+import { planGeneration } from "./plan-generation.ts";
+import { planLeg } from "./plan-leg.ts";
+import { bodyOf, type Route, type Target } from "./route.ts";
+import { storedResponseRoutes } from "./stored-responses.ts";
 
-export interface Route {
-  readonly method: "GET" | "POST";
-  readonly path: string;
-  /** Checks the request, whose body is in `call.upload`, before any engine is contacted. */
-  plan(call: Call, headers: IncomingHttpHeaders): Plan;
+function generationRoutes(
+  plan: (api: GenerationApi, ...request: Parameters<Route["plan"]>) => ReturnType<Route["plan"]>,
+) {
+  return generationApis.map(
+    (api): Route => ({
+      method: "POST",
+      path: api.path,
+      hasBody: true,
+      dialect: api.dialect,
+      isServedBy: ({ apis }) => apis.includes(api),
+      plan: (call, target) => plan(api, call, target),
+    }),
+  );
 }
 
-const bodyOf = (call: Call) => call.upload?.body as BodyIndex;
+function get(path: string): Route {
+  return { method: "GET", path, hasBody: false, plan: () => ({ attempt: anyEngine({ path }, true) }) };
+}
 
-function passThrough(method: Route["method"], path: string): Route {
+function post(path: string, isLight: boolean, dialect?: Dialect): Route {
+  const attempt = anyEngine({ path, edits: () => withoutOwnedMembers }, isLight);
   return {
-    method,
+    method: "POST",
     path,
-    plan({ upload }) {
-      if (upload) refuseNestedParams(upload.body);
-      return { attempt: anyEngine({ path, edits: withoutOwnedMembers, generates: false }) };
+    hasBody: true,
+    dialect,
+    async plan(call) {
+      refuseNestedParams(bodyOf(call));
+      return { attempt, model: await resolveModel(call, modelOf(bodyOf(call))) };
     },
   };
 }
 
 const passThroughRoutes = [
-  passThrough("GET", "/v1/models"),
-  passThrough("GET", "/version"),
-  passThrough("POST", "/tokenize"),
-  passThrough("POST", "/detokenize"),
+  get("/version"),
+  post("/tokenize", true),
+  post("/detokenize", true),
+  post("/v1/messages/count_tokens", true, anthropic),
+  ...["/v1/embeddings", "/rerank", "/v1/rerank", "/v2/rerank"].map((path) => post(path, false)),
 ];
 
-function routesWith(
-  plan: (api: GenerationApi, call: Call, headers: IncomingHttpHeaders) => Plan,
-): readonly Route[] {
-  const generationRoutes = generationApis.map(
-    (api): Route => ({ method: "POST", path: api.path, plan: (call, headers) => plan(api, call, headers) }),
-  );
-  return [...generationRoutes, ...passThroughRoutes];
+const enginesModels = get("/v1/models");
+const fleetsModels: Route = {
+  ...enginesModels,
+  async plan(call, target) {
+    const data = await servedModels(call);
+    if (!data) return enginesModels.plan(call, target);
+    call.responder.sendJson(200, { object: "list", data });
+    return undefined;
+  },
+};
+
+function listenerFor({ services }: Call, { params }: Target) {
+  const listener = services.callbacks.listenerFor(params.token ?? "");
+  if (!listener) throw new Fault("not_found", "No request is waiting for a callback at this URL.");
+  return listener;
 }
 
-function planGeneration(api: GenerationApi, call: Call): Plan {
-  const { services, record } = call;
-  const body = bodyOf(call);
-  refuseNestedParams(body);
-  const params = readCallerParams(services.connector, body);
-  const generation = readGeneration(api, body);
-  const named = params && namedRanks(services, params);
-  record.stream = generation.stream;
-  if (!generation.obstacle) return { attempt: split(api, generation, body.value("model")), named };
-  if (!services.connector.takesPlainRequest) {
-    throw Fault.from("cannot_disaggregate", [obstacleProblem(generation.obstacle)]);
-  }
-  record.fallback = generation.obstacle.reason;
-  return { attempt: direct("decode", plainAnswer(api.path)) };
-}
+const callback: Route = {
+  method: "POST",
+  path: `${callbackPath}:token`,
+  hasBody: true,
+  isServedBy: ({ order }) => order === "decode first",
+  admit: listenerFor,
+  plan(call, target) {
+    listenerFor(call, target)(bodyOf(call));
+    call.responder.sendJson(200, { status: "ok" });
+    return undefined;
+  },
+};
 
-function namedRanks({ fleet, connector }: Services, params: Params): Rank[] {
-  const ranks = fleet.engines
-    .flatMap(({ role, ranks }) => (role === "prefill" ? ranks : []))
-    .filter((rank) => connector.isNamedBy(params, rank));
-  if (ranks.length > 0) return ranks;
-  const fix =
-    "Leave kv_transfer_params out, or name a prefill engine by the address that the proxy logs at start.";
-  const advice = { is: "which names no prefill engine of this fleet", fix };
-  throw Fault.from("unknown_kv_peer", [
-    problem("kv_transfer_params", params, "a prefill engine's address", advice),
-  ]);
-}
-
-export const serveRoutes = routesWith(planGeneration);
-
-function planLeg(api: GenerationApi, leg: Role, call: Call, headers: IncomingHttpHeaders): Plan {
-  const { services, legHeaders, record } = call;
-  const body = bodyOf(call);
-  const requestId = headers["x-request-id"]?.toString();
-  const rank = headers["x-data-parallel-rank"]?.toString();
-  const transfers = checkLegBody(services.connector, api, body, leg, requestId);
-  // The engine prefers the header to the body's id, so ours must not hide one that holds an address.
-  legHeaders["x-request-id"] = requestId ?? (body.raw("request_id") ? undefined : call.id);
-  legHeaders["x-data-parallel-rank"] = rank;
-  record.stream = ["true", "1", "yes", "on"].includes(String(body.value("stream")).toLowerCase());
-  const kv = transfers && leg === "decode" ? new HeldKv(services) : undefined;
-  return {
-    attempt: direct(leg, { path: api.path, edits: undefined, generates: true, kv }),
-    transparent: true,
-  };
-}
+export const serveRoutes: readonly Route[] = [
+  ...generationRoutes(planGeneration),
+  ...storedResponseRoutes(false),
+  fleetsModels,
+  ...passThroughRoutes,
+  callback,
+];
 
 export function guardRoutes(leg: Role): readonly Route[] {
-  return routesWith((api, call, headers) => planLeg(api, leg, call, headers));
+  return [
+    ...generationRoutes((api, call, { headers }) => planLeg(api, leg, call, headers)),
+    ...storedResponseRoutes(true),
+    enginesModels,
+    ...passThroughRoutes,
+  ];
 }

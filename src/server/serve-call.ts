@@ -5,7 +5,7 @@ import type { Services } from "../exchange/services.ts";
 import { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";
 import type { Access } from "./access.ts";
-import type { Route } from "./routes.ts";
+import type { Route, Target } from "./route.ts";
 import { discardRest, receiveUpload, type UploadLimits } from "./upload.ts";
 
 export interface Front extends UploadLimits {
@@ -23,21 +23,25 @@ export async function serveCall(
   route: Route | Fault,
   request: IncomingMessage,
   response: ServerResponse,
+  target: Target,
 ): Promise<void> {
   const { services, access } = front;
   const { headers } = request;
   const call = new Call(services, route instanceof Fault ? "other" : route.path, response);
+  if (!(route instanceof Fault) && route.dialect) call.responder.dialect = route.dialect;
   try {
     noteClientId(call, headers);
     access.checkOrigin(headers, call.responder.headers);
-    call.legHeaders.authorization = access.authenticate(headers);
+    if (route instanceof Fault || !route.admit) call.legHeaders.authorization = access.authenticate(headers);
     if (route instanceof Fault) throw route;
-    if (services.admission.isFull) throw queueFull();
+    if (route.admit) route.admit(call, target);
+    else if (services.admission.isFull) throw queueFull();
     for (const name of forwardedHeaders) if (name in headers) call.legHeaders[name] = String(headers[name]);
-    if (route.method === "POST") await receiveUpload(call, request, front);
+    if (route.hasBody) await receiveUpload(call, request, front);
     if (call.stopped) return;
     noteClientId(call, headers);
-    await exchange(call, route.plan(call, headers));
+    const plan = await route.plan(call, target);
+    if (plan) await exchange(call, plan);
   } catch (error) {
     if (!(error instanceof Fault))
       services.logger.error({ request_id: call.id, err: error }, "internal error");

@@ -2,7 +2,7 @@ import { type ServerResponse, STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
 import { type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import { Fault } from "../faults/fault.ts";
-import type { Route } from "./routes.ts";
+import type { Route, Target } from "./route.ts";
 import { type Front, serveCall } from "./serve-call.ts";
 import { addStatusRoutes, type Status } from "./status-routes.ts";
 import { takeOver } from "./take-over.ts";
@@ -17,13 +17,17 @@ export interface ServerOptions {
 }
 
 export function createServer(front: Front, options: ServerOptions): FastifyInstance {
-  const { routes, status, tls } = options;
+  const { status, tls } = options;
+  const routes = options.routes.filter(({ isServedBy }) => isServedBy?.(front.services.connector) ?? true);
   const serve = (route: Route | Fault, request: FastifyRequest, reply: FastifyReply) => {
     // Once stopping, each caller is sent elsewhere for its next request.
     if (status.isStopping) reply.raw.setHeader("connection", "close");
-    takeOver(reply, (response) => serveCall(front, route, request.raw, response));
+    takeOver(reply, (response) => serveCall(front, route, request.raw, response, request as Target));
   };
-  const served = routes.map(({ method, path }) => `${method} ${path}`).join(", ");
+  const served = routes
+    .filter(({ admit }) => !admit)
+    .map(({ method, path }) => `${method} ${path}`)
+    .join(", ");
   const notFound = new Fault(
     "not_found",
     `There is no such route. These are served: ${served}, GET /health, GET /ready and GET /metrics.`,
@@ -41,6 +45,7 @@ export function createServer(front: Front, options: ServerOptions): FastifyInsta
       : { http: nodeOptions }),
     requestTimeout: options.uploadTimeoutMs,
     keepAliveTimeout: options.keepAliveTimeoutMs,
+    routerOptions: { maxParamLength: 256 },
     clientErrorHandler: refuseConnection,
     frameworkErrors: (_error: Error, request: FastifyRequest, reply: FastifyReply) =>
       serve(notFound, request, reply),

@@ -1,23 +1,20 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import {
-  createServer,
-  type IncomingHttpHeaders,
-  type IncomingMessage,
-  type Server,
-  type ServerResponse,
-} from "node:http";
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 import { hostAndPort } from "../address.ts";
-import { generate, type Mischief, type Pace, sendJson } from "./generate.ts";
-import { handlerRefusal, type Job, readJob, schemaRefusal } from "./job.ts";
+import { FrontEnd, type Received } from "./front-end.ts";
+import { type Mischief, type Pace, sendJson } from "./generate.ts";
+import { ascendSide, layerwiseSide } from "./kv/ascend.ts";
 import { mooncakeSide } from "./kv/mooncake.ts";
 import { moriioSide } from "./kv/moriio.ts";
 import { nixlSide } from "./kv/nixl.ts";
+import { p2pNcclSide } from "./kv/p2p-nccl.ts";
 import { PinnedKv } from "./kv/pinned.ts";
-import { Crash, type KvSide, type Site } from "./kv/side.ts";
+import { sglangSide } from "./kv/sglang.ts";
+import { Crash, type Site } from "./kv/side.ts";
 import { type Json, modelName } from "./model.ts";
-import { errorBody } from "./wire.ts";
 
 export interface SimulatedEngineOptions {
   readonly connector: keyof typeof sides;
@@ -28,20 +25,28 @@ export interface SimulatedEngineOptions {
   readonly ports?: Readonly<Record<string, number>>;
   readonly ranks?: number;
   readonly contextLength?: number;
+  readonly blockSize?: number;
+  readonly version?: string;
+  /** The names of its one base model. */
+  readonly models?: readonly string[];
+  readonly adapters?: readonly string[];
+  readonly storesResponses?: boolean;
   readonly apiKey?: string;
   /** How long unfetched KV is kept. */
   readonly holdMs?: number;
   readonly pace?: Partial<Pace>;
 }
 
-export interface Received {
-  readonly path: string;
-  readonly headers: IncomingHttpHeaders;
-  readonly raw: Buffer;
-  readonly body: Json;
-}
-
-const sides = { mooncake: mooncakeSide, moriio: moriioSide, nixl: nixlSide };
+const sides = {
+  mooncake: mooncakeSide,
+  moriio: moriioSide,
+  nixl: (site: Site) => nixlSide(site, "pull"),
+  "nixl-push": (site: Site) => nixlSide(site, "push"),
+  ascend: ascendSide,
+  "ascend-layerwise": layerwiseSide,
+  "p2p-nccl": p2pNcclSide,
+  sglang: sglangSide,
+};
 
 function parse(raw: Buffer): Json {
   try {
@@ -51,11 +56,14 @@ function parse(raw: Buffer): Json {
   }
 }
 
-/** A vLLM server that crashes, hangs or talks nonsense on the inputs on which the real one does. */
+/** An engine that crashes, hangs or talks nonsense on the inputs on which the real one does. */
 export class SimulatedEngine {
   readonly options: SimulatedEngineOptions;
   readonly host: string;
   readonly ports: Record<string, number>;
+  readonly contextLength: number;
+  readonly models: string[];
+  readonly adapters: string[];
   readonly pace: Pace;
   readonly pinned: PinnedKv;
   /** Why it crashed, each time that it did. */
@@ -65,6 +73,7 @@ export class SimulatedEngine {
   /** While set, it accepts connections and answers nothing. */
   isFrozen = false;
   healthStatus = 200;
+  healthMs = 0;
   /** Sees each request but health checks, and may have it go wrong. */
   onRequest: ((request: Received) => Mischief | undefined) | undefined;
   #servers: Server[] = [];
@@ -73,6 +82,9 @@ export class SimulatedEngine {
     this.options = options;
     this.host = options.host ?? "127.0.0.1";
     this.ports = { ...options.ports };
+    this.contextLength = options.contextLength ?? 1_000_000;
+    this.models = [...(options.models ?? [modelName])];
+    this.adapters = [...(options.adapters ?? [])];
     this.pinned = new PinnedKv(options.holdMs ?? 480_000);
     this.pace = { queueMs: 0, prefillMs: 0, tokenMs: 0, cachedTokens: 0, ...options.pace };
   }
@@ -83,10 +95,12 @@ export class SimulatedEngine {
 
   /** The words after `--prefill` or `--decode` that describe it. */
   get words(): string[] {
-    const { bootstrap, handshake, notify } = this.ports;
+    const { bootstrap, handshake, notify, zmq } = this.ports;
     const { ranks = 1 } = this.options;
-    if (bootstrap) return [this.url, String(bootstrap)];
     const sizes = ranks > 1 ? [`dp_size=${ranks}`] : [];
+    if (bootstrap)
+      return [this.url, String(bootstrap), ...(this.options.connector === "sglang" ? sizes : [])];
+    if (zmq) return [this.url, `remote_port=${zmq}`];
     if (!handshake) return [this.url, ...sizes];
     return [
       this.url,
@@ -99,16 +113,21 @@ export class SimulatedEngine {
 
   /** Starts it, on the same ports if it has run before. */
   async start(): Promise<this> {
-    const { connector, role, mode = "write", ranks = 1 } = this.options;
-    const { host, ports, pinned } = this;
-    this.engineId = randomUUID();
-    const side = sides[connector]({ role, host, ports, ranks, pinned, engineId: this.engineId }, mode);
+    const { connector, role, mode = "write", ranks = 1, version, blockSize = 128 } = this.options;
+    const { host: advertisedHost, ports, pinned } = this;
+    const engineId = randomUUID();
+    this.engineId = engineId;
+    const side = sides[connector](
+      { role, advertisedHost, ports, ranks, pinned, engineId, version, blockSize },
+      mode,
+    );
     for (const [name, listener] of Object.entries(side.listeners)) {
       await this.#listen(name, async (_request, response, raw) =>
-        sendJson(response, 200, await listener(parse(raw))),
+        sendJson(response, 200, await listener(parse(raw), once(response, "close"))),
       );
     }
-    await this.#listen("http", (request, response, raw) => this.#route(side, request, response, raw));
+    const frontEnd = new FrontEnd(this, side);
+    await this.#listen("http", (request, response, raw) => this.#route(frontEnd, request, response, raw));
     return this;
   }
 
@@ -144,49 +163,17 @@ export class SimulatedEngine {
   }
 
   async #route(
-    side: KvSide,
+    frontEnd: FrontEnd,
     { url: path = "", headers }: IncomingMessage,
     response: ServerResponse,
     raw: Buffer,
   ) {
-    const { apiKey, contextLength = 1_000_000 } = this.options;
-    if (path === "/health") return void response.writeHead(this.healthStatus).end();
-    const body = raw.length > 0 ? parse(raw) : undefined;
-    const mischief = this.onRequest?.({ path, headers, raw, body });
-    if (mischief?.respond) return mischief.respond(response);
-    if (apiKey && path.startsWith("/v1") && headers.authorization !== `Bearer ${apiKey}`) {
-      return sendJson(response, 401, { error: "Unauthorized" });
+    if (path === "/health") {
+      if (this.healthMs > 0) await sleep(this.healthMs);
+      return void response.writeHead(this.healthStatus).end();
     }
-    const fixed = {
-      "/v1/models": {
-        object: "list",
-        data: [{ id: modelName, object: "model", max_model_len: contextLength }],
-      },
-      "/version": { version: "simulated" },
-      "/tokenize": path === "/tokenize" && { tokens: [...Buffer.from(String(body?.prompt))] },
-      "/detokenize": path === "/detokenize" && { prompt: Buffer.from(body?.tokens ?? []).toString() },
-    }[path];
-    if (fixed) return sendJson(response, 200, fixed);
-    if (!/^\/v1\/(chat\/)?completions$/.test(path)) return sendJson(response, 404, { detail: "Not Found" });
-    const malformed = schemaRefusal(headers["content-type"] === "application/json" ? body : undefined);
-    if (malformed) return sendJson(response, 400, errorBody(malformed));
-    return this.#run(readJob(path, headers, body), response, side, contextLength, mischief);
-  }
-
-  async #run(
-    job: Job,
-    response: ServerResponse,
-    side: KvSide,
-    contextLength: number,
-    mischief: Mischief | undefined,
-  ) {
-    const refusal = handlerRefusal(job, contextLength, this.options.ranks ?? 1);
-    if (refusal) {
-      sendJson(response, refusal.status, errorBody(refusal));
-      return side.reject(job);
-    }
-    this.running++;
-    response.once("close", () => this.running--);
-    return generate(job, response, side, this.pace, mischief);
+    const request = { path, headers, raw, body: raw.length > 0 ? parse(raw) : undefined };
+    const mischief = this.onRequest?.(request);
+    return mischief?.respond ? mischief.respond(response) : frontEnd.answer(request, response, mischief);
   }
 }

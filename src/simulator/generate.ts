@@ -3,18 +3,23 @@
 import { once } from "node:events";
 import type { ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Job } from "./job.ts";
+import type { Api, Job } from "./job.ts";
 import { type KvSide, truthy } from "./kv/side.ts";
 import { type Json, tokenAt } from "./model.ts";
-import {
-  closingEvents,
-  errorBody,
-  event,
-  internalError,
-  openingEvents,
-  tokenEvents,
-  wholeReply,
-} from "./wire.ts";
+import { completionsWire } from "./wire/completions.ts";
+import { messagesWire } from "./wire/messages.ts";
+import { responsesWire } from "./wire/responses.ts";
+import { sglangWire } from "./wire/sglang.ts";
+import { errorBody, internalError, type Wire } from "./wire/wire.ts";
+
+export const wires: Readonly<Record<Api, Wire>> = {
+  chat: completionsWire,
+  completions: completionsWire,
+  tokens: completionsWire,
+  responses: responsesWire,
+  messages: messagesWire,
+  sglang: sglangWire,
+};
 
 export interface Pace {
   queueMs: number;
@@ -30,6 +35,8 @@ export interface Mischief {
   respond?(response: ServerResponse): void;
   editReply?(reply: Json): Json;
   readonly breakAt?: { readonly token: number; readonly how: "reset" | "stall" | "end" | "error" };
+  /** The token at which the engine runs out of KV space, and ends the answer as if it were complete. */
+  readonly recomputeAt?: number;
 }
 
 export function sendJson(response: ServerResponse, status: number, json: Json): void {
@@ -41,41 +48,50 @@ export function sendJson(response: ServerResponse, status: number, json: Json): 
   response.end(body);
 }
 
+/** Resolves to the whole reply, if the generation got that far. */
 export async function generate(
   job: Job,
   response: ServerResponse,
   side: KvSide,
   pace: Pace,
   mischief: Mischief = {},
-) {
+): Promise<Json> {
+  const wire = wires[job.api];
   const streams = Boolean(job.body.stream);
   const isRemote = truthy(job.params?.do_remote_prefill);
   const closed = once(response, "close").then(() => undefined);
   const pause = (ms: number) => ms > 0 && Promise.race([sleep(ms), closed]);
-  // Like vLLM's, these headers go out before the engine has accepted the request.
-  if (streams) response.writeHead(200, { "content-type": "text/event-stream; charset=utf-8" }).flushHeaders();
+  if (streams) {
+    // Like vLLM's, these go out before the engine has accepted the request.
+    response.writeHead(200, { "content-type": "text/event-stream; charset=utf-8" }).flushHeaders();
+    if (wire.opening) response.write(wire.opening(job));
+  }
 
   await pause(pace.queueMs);
   if (response.destroyed) return side.reject(job);
-  const kv = await Promise.race([side.obtain(job), closed]);
+  const kv = await Promise.race([side.obtain(job, closed), closed]);
   if (!isRemote) await pause(pace.prefillMs);
 
+  const length = Math.min(job.length, mischief.recomputeAt ?? job.length);
   let text = "";
-  for (let position = 0; position <= job.length; position++) {
-    if (position > 0 && position < job.length) await pause(pace.tokenMs);
+  for (let position = 0; position <= length; position++) {
+    if (position > 0 && position < length) await pause(pace.tokenMs);
     if (response.destroyed) return streams || !side.rejectsClosedRequests ? undefined : side.reject(job);
-    if (kv === undefined) return breakOff(response, "error", streams);
-    if (mischief.breakAt?.token === position) return breakOff(response, mischief.breakAt.how, streams);
-    if (streams && position === 0) response.write(openingEvents(job));
-    if (position === job.length) break;
-    if (!streams) text += tokenAt(kv, position);
-    else if (!response.write(tokenEvents(job, tokenAt(kv, position)))) await drained(response);
+    if (kv === undefined) return breakOff(job, response, "error");
+    if (mischief.breakAt?.token === position) return breakOff(job, response, mischief.breakAt.how);
+    if (streams && position === 0) response.write(wire.first?.(job) ?? "");
+    if (position === length) break;
+    const token = tokenAt(kv, position);
+    text += token;
+    if (streams && !response.write(wire.token(job, token, text))) await drained(response);
   }
 
   const cachedTokens = isRemote ? job.prompt.tokens : pace.cachedTokens;
-  const reply = wholeReply(job, text, cachedTokens, side.finish(job));
-  if (streams) response.end(closingEvents(job, cachedTokens));
+  const output = { text, length, cachedTokens, params: side.finish(job), wasRecomputed: length < job.length };
+  const reply = wire.whole(job, output);
+  if (streams) response.end(wire.closing(job, output));
   else sendJson(response, 200, mischief.editReply?.(reply) ?? reply);
+  return reply;
 }
 
 function drained(response: ServerResponse): Promise<void> {
@@ -89,13 +105,13 @@ function drained(response: ServerResponse): Promise<void> {
 }
 
 async function breakOff(
+  { api, body }: Job,
   response: ServerResponse,
   how: NonNullable<Mischief["breakAt"]>["how"],
-  streams: boolean,
 ) {
   if (how === "stall") await once(response, "close");
   else if (how === "reset") response.write("", () => response.destroy());
   else if (how === "end") response.end();
-  else if (streams) response.end(`${event(errorBody(internalError))}data: [DONE]\n\n`);
-  else sendJson(response, 500, errorBody(internalError));
+  else if (body.stream) response.end(wires[api].failure);
+  else sendJson(response, 500, (wires[api].refusal ?? errorBody)(internalError));
 }

@@ -23,10 +23,14 @@ export interface Prompt {
   readonly stopsAtOnce: boolean;
 }
 
-export function readPrompt({ messages, prompt, tools }: Json): Prompt {
+export function promptOf(body: Json): Json {
+  return body.messages ?? body.prompt ?? body.input ?? body.token_ids ?? body.input_ids ?? body.text;
+}
+
+export function readPrompt(body: Json): Prompt {
   const hash = createHash("sha1");
   const seen = { length: 0, stopsAtOnce: false };
-  absorb([messages ?? prompt, tools], hash, seen);
+  absorb([body.system ?? body.instructions, promptOf(body), body.tools], hash, seen);
   return { kv: hash.digest("hex"), tokens: Math.ceil(seen.length / 4), stopsAtOnce: seen.stopsAtOnce };
 }
 
@@ -43,6 +47,13 @@ function absorb(value: Json, hash: Hash, seen: { length: number; stopsAtOnce: bo
 export function tokenAt(kv: string, position: number): string {
   const at = (2 * position) % (kv.length - 1);
   return ` ${words[(Number.parseInt(kv.slice(at, at + 2), 16) + position) % words.length]}`;
+}
+
+export function tokenIdsOf(text: string): number[] {
+  return text
+    .split(" ")
+    .slice(1)
+    .map((word) => words.indexOf(word));
 }
 
 /** The right answer to a request. */

@@ -1,8 +1,11 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { ByteBudget } from "../../src/api/byte-budget.ts";
+import { openAi } from "../../src/api/dialect.ts";
 import { EventFramer, readEvents } from "../../src/api/events.ts";
-import { editorForCaller } from "../../src/api/replies.ts";
+import { plainReader } from "../../src/exchange/reader.ts";
+
+const reader = plainReader(openAi);
 
 test("however a stream is cut into chunks, whole events come out, byte for byte and at once", () => {
   const holds = (texts, ending, sizes) => {
@@ -41,7 +44,7 @@ test.each([
   "$&",
 ])("a token that reads %j is only a token", (content) => {
   const event = `data: ${JSON.stringify({ choices: [{ delta: { content } }] })}\n\n`;
-  expect(readEvents(event, editorForCaller({ cachedTokens: 3 }), false)).toEqual({
+  expect(readEvents(event, reader, true)).toEqual({
     text: event,
     hasData: true,
   });
@@ -53,15 +56,11 @@ test.each([
   '{"object":"error","message":"x"}',
   '{"choices":[{"finish_reason":"abort"}]}',
 ])("%s is an error, and what follows it is dropped", (data) => {
-  const batch = readEvents(`data: {"choices":[]}\n\ndata: ${data}\n\ndata: [DONE]\n\n`, undefined, false);
+  const batch = readEvents(`data: {"choices":[]}\n\ndata: ${data}\n\ndata: [DONE]\n\n`, reader, true);
   expect(batch).toMatchObject({ text: 'data: {"choices":[]}\n\n', end: { message: expect.any(String) } });
 });
 
 test("parameters are removed from an event", () => {
-  const { text } = readEvents(
-    'data: {"id":"a","kv_transfer_params":{"remote_host":"h"}}\n\n',
-    editorForCaller(),
-    false,
-  );
+  const { text } = readEvents('data: {"id":"a","kv_transfer_params":{"remote_host":"h"}}\n\n', reader, true);
   expect(text).toBe('data: {"id":"a"}\n\n');
 });

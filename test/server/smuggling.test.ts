@@ -25,7 +25,7 @@ describe("on every route", () => {
     expect((await stack.ask(undefined, { path: "/version" })).json).toEqual({ version: "simulated" });
     const { tokens } = (await stack.ask({ prompt: "hi" }, { path: "/tokenize" })).json;
     expect((await stack.ask({ tokens }, { path: "/detokenize" })).json.prompt).toBe("hi");
-    expect(seen().map(({ path }) => path)).toEqual(["/v1/models", "/version", "/tokenize", "/detokenize"]);
+    expect(seen().map(({ path }) => path)).toEqual(["/version", "/tokenize", "/detokenize"]);
   });
 
   test.each([

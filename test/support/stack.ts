@@ -1,5 +1,6 @@
 import { test as base, expect } from "vitest";
 import { SimulatedEngine } from "../../src/simulator/engine.ts";
+import { apiAt } from "../../src/simulator/job.ts";
 import { ask } from "./client.ts";
 import { startProxy, until, workCounted } from "./command.ts";
 
@@ -7,8 +8,9 @@ import { startProxy, until, workCounted } from "./command.ts";
 export async function startEngine(options) {
   const engine = Object.assign(new SimulatedEngine(options), { seen: [], legs: [], misbehave: undefined });
   engine.onRequest = (request) => {
-    engine.seen.push(request);
-    if (!request.path.endsWith("completions")) return undefined;
+    // The proxy's own checks carry no request id.
+    if (request.body || request.headers["x-request-id"]) engine.seen.push(request);
+    if (!(request.path in apiAt)) return undefined;
     engine.legs.push({ ...request, params: request.body?.kv_transfer_params });
     return engine.misbehave?.(request);
   };

@@ -2,6 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import { canonicalHost } from "../../address.ts";
+import { vllmApis } from "../../api/routes/registry.ts";
 import { problem } from "../../faults/problem.ts";
 import type { Connector, Handoff, PeerEngine, Transfer, TransferMode } from "../connector.ts";
 import { isAbsent, isParams, type Params, parseParams } from "../params/parse.ts";
@@ -65,6 +66,23 @@ function decodeParams({ id, prefill, decode }: Transfer, reply: Params): Params 
   };
 }
 
+function prefillParams({ id, decode }: Transfer): Params {
+  return {
+    do_remote_decode: true,
+    do_remote_prefill: false,
+    transfer_id: id,
+    remote_engine_id: null,
+    remote_block_ids: null,
+    ...addressOf(decode.engine),
+    ...sizesOf(decode.engine),
+  };
+}
+
+function concurrentParams(transfer: Transfer) {
+  const known = { ...transfer.prefill.reported, do_remote_prefill: true };
+  return { prefill: prefillParams(transfer), decode: decodeParams(transfer, known) };
+}
+
 export function moriio(mode: TransferMode): Connector {
   const { reply: replyKeys, ...tables } = tablesFor(mode);
 
@@ -94,7 +112,9 @@ export function moriio(mode: TransferMode): Connector {
     tables,
     knownKeys: Object.keys(tables.prefill),
     settingKeys: [...addressKeys, "remote_hosts", "tp_size", "dp_size", "dp_size_local"],
+    apis: vllmApis,
 
+    order: "sequential",
     holdSeconds: 60,
     takesPlainRequest: false,
     bindsDecode: mode === "write",
@@ -116,15 +136,11 @@ export function moriio(mode: TransferMode): Connector {
 
     newTransferId: () => `tx-${randomUUID()}`,
 
-    prefillParams: ({ id, decode }) => ({
-      do_remote_decode: true,
-      do_remote_prefill: false,
-      transfer_id: id,
-      remote_engine_id: null,
-      remote_block_ids: null,
-      ...addressOf(decode.engine),
-      ...sizesOf(decode.engine),
-    }),
+    // Writes are queued from blocks that an early stop frees.
+    splits: (api) => mode === "read" || api.lengthFinish !== "unsure",
+
+    prefillParams,
+    concurrentParams: mode === "write" ? concurrentParams : undefined,
 
     handoff(transfer, reply) {
       if (!endedByLength(reply)) return invalid(wrongFinish(reply));

@@ -23,7 +23,7 @@ const form =
   "___prefill_addr_host:H,handshake:P,notify:P___decode_addr_host:H,handshake:P,notify:P_<32 lowercase hex digits>";
 
 export function readRequestId(
-  requestId: string,
+  requestId = "",
   leg: Role | undefined,
 ): { problems: Problem[]; embedded?: Params } {
   const address = peerAddress[leg ?? "decode"].exec(requestId)?.[1];

@@ -7,6 +7,7 @@ const telltaleKeys: Readonly<Record<string, readonly string[]>> = {
   nixl: ["remote_port", "remote_request_id"],
   "mooncake or moriio": ["transfer_id"],
   "moriio or nixl": ["remote_host", "remote_block_ids"],
+  "ascend-layerwise": ["metaserver"],
   sglang: ["bootstrap_host", "bootstrap_port", "bootstrap_room"],
 };
 

@@ -39,6 +39,10 @@ export const eitherFlag: KeyTable = {
   do_remote_decode: optional(flag, "false"),
 };
 
+export function allOptional(table: KeyTable): KeyTable {
+  return Object.fromEntries(Object.entries(table).map(([name, key]) => [name, { ...key, required: false }]));
+}
+
 // Compiled when first used: a prefill's reply can hold thousands of block ids.
 const compiled = new WeakMap<Kind, z.ZodType>();
 

@@ -2,7 +2,7 @@ import { bare, hostAndPort } from "../../address.ts";
 import type { Json } from "../model.ts";
 import { crashIf, hang, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
 
-export function mooncakeSide({ role, host, ports, ranks, engineId, pinned }: Site): KvSide {
+export function mooncakeSide({ role, advertisedHost: host, ports, ranks, engineId, pinned }: Site): KvSide {
   const idOf = (rank: number) => (ranks > 1 ? `${engineId}_dp${rank}` : engineId);
   const waitingPulls = new Map<string, () => void>();
   // Like the real one, this cache is never refreshed.
@@ -29,9 +29,8 @@ export function mooncakeSide({ role, host, ports, ranks, engineId, pinned }: Sit
     },
     async worker({ key }) {
       if (!pinned.get(key)) await new Promise<void>((resolve) => waitingPulls.set(key, resolve));
-      const kv = pinned.get(key);
-      pinned.delete(key);
-      return { kv };
+      waitingPulls.delete(key);
+      return { kv: pinned.take(key) };
     },
   };
 

@@ -28,11 +28,16 @@ function peerOf(job: Job, role: Site["role"]): Address {
   return { host, handshake: Number(handshake), notify: Number(notify) };
 }
 
-export function moriioSide({ role, host, ports, ranks, pinned }: Site, mode: "write" | "read"): KvSide {
+export function moriioSide(
+  { role, advertisedHost: host, ports, ranks, pinned }: Site,
+  mode: "write" | "read",
+): KvSide {
   const decodeEngines = new Map<string, Address>();
   const blocks = new Map<string, number>();
   const written = new Map<string, string>();
   const awaited = new Map<string, () => void>();
+  // Decode engines that had their blocks ready before the prefill ended.
+  const readyEarly = new Set<string>();
   let nextBlock = 1;
   const keyOf = (params: Json) => `${params.remote_dp_rank ?? 0} ${params.transfer_id}`;
 
@@ -41,6 +46,7 @@ export function moriioSide({ role, host, ports, ranks, pinned }: Site, mode: "wr
   }
 
   async function write(key: string): Promise<void> {
+    if (!pinned.get(key)) readyEarly.add(key);
     const [decode, kv] = [decodeEngines.get(key), pinned.get(key)];
     if (!decode || !kv || !(await tell(decode.host, decode.handshake, { write: key, kv }))?.isWritten) return;
     free(key);
@@ -110,6 +116,7 @@ export function moriioSide({ role, host, ports, ranks, pinned }: Site, mode: "wr
       pinned.set(key, prompt.kv);
       decodeEngines.set(key, peerOf(job, role));
       blocks.set(key, nextBlock);
+      if (readyEarly.delete(key)) void write(key);
       return {
         do_remote_prefill: true,
         do_remote_decode: false,

@@ -17,6 +17,12 @@ export class PinnedKv {
     return this.#held.get(key)?.kv;
   }
 
+  take(key: string): string | undefined {
+    const kv = this.get(key);
+    this.delete(key);
+    return kv;
+  }
+
   set(key: string, kv: string): void {
     const expire = () => {
       this.expired.push(kv);

@@ -3,7 +3,7 @@
 
 import { request } from "undici";
 import { hostAndPort } from "../../address.ts";
-import type { Job } from "../job.ts";
+import type { Job, Refusal } from "../job.ts";
 import type { Json } from "../model.ts";
 import type { PinnedKv } from "./pinned.ts";
 
@@ -12,7 +12,10 @@ export class Crash extends Error {}
 
 export interface Site {
   readonly role: "prefill" | "decode";
-  readonly host: string;
+  /** The address that it gives its peers. */
+  readonly advertisedHost: string;
+  readonly version: string | undefined;
+  readonly blockSize: number;
   readonly ports: Readonly<Record<string, number>>;
   readonly ranks: number;
   /** New at each start. */
@@ -22,9 +25,13 @@ export interface Site {
 
 export interface KvSide {
   /** Handlers of the messages that arrive on each named port. */
-  readonly listeners: Readonly<Record<string, (message: Json) => Json>>;
+  readonly listeners: Readonly<Record<string, (message: Json, closed: Promise<unknown>) => Json>>;
+  /** A cap on every answer. */
+  readonly mostTokens?: number | undefined;
+  /** Why the handler refuses the request, if it does. */
+  refusal?(job: Job): Refusal | undefined;
   /** Called when the scheduler takes the request. Resolves to its KV, or to undefined if loading it failed. */
-  obtain(job: Job): Promise<string | undefined>;
+  obtain(job: Job, closed: Promise<unknown>): Promise<string | undefined>;
   /** The parameters of the reply. */
   finish(job: Job): Json;
   /** The handler refused the request, or it was aborted before it was scheduled. */
@@ -38,13 +45,49 @@ export const emptyKv = "0".repeat(40);
 export const hang = <Result>(): Promise<Result> => new Promise(() => {});
 
 /** Undefined when nothing suitable listens there. */
-export async function tell(host: Json, port: Json, message: Json): Promise<Json> {
+export function tell(host: Json, port: Json, message: Json): Promise<Json> {
+  return post(`http://${hostAndPort(String(host), port)}/query`, message);
+}
+
+export async function post(url: Json, message: Json): Promise<Json> {
   try {
-    const url = `http://${hostAndPort(String(host), port)}/query`;
-    const { body } = await request(url, { method: "POST", body: JSON.stringify(message), headersTimeout: 0 });
+    const headers = { "content-type": "application/json" };
+    const { body } = await request(url, {
+      method: "POST",
+      headers,
+      body: JSON.stringify(message),
+      headersTimeout: 0,
+    });
     return await body.json();
   } catch {
     return undefined;
+  }
+}
+
+/** Passes values between requests that may come in either order. */
+export class Mailbox {
+  readonly #waiting = new Map<unknown, (value: string) => void>();
+  readonly #left = new Map<unknown, string>();
+
+  /** Never resolves if the waiter leaves first. */
+  async wait(key: unknown, closed: Promise<unknown>): Promise<string> {
+    const left = this.#left.get(key);
+    if (left) return left;
+    void closed.then(() => this.#waiting.delete(key));
+    return new Promise((resolve) => this.#waiting.set(key, resolve));
+  }
+
+  /** The value is lost unless someone is waiting. */
+  put(key: unknown, value: string): object {
+    this.#waiting.get(key)?.(value);
+    return {};
+  }
+
+  /** The value is kept until its sender leaves. */
+  leave(key: unknown, value: string, closed: Promise<unknown>): void {
+    this.put(key, value);
+    this.#left.set(key, value);
+    void closed.then(() => this.#left.delete(key));
   }
 }
 

@@ -1,0 +1,70 @@
+// How an API words its errors, its streams and its usage.
+
+import type { ErrorDetails } from "../faults/fault.ts";
+import type { BodyIndex } from "./body-index.ts";
+
+export type Usage = Readonly<Record<string, unknown>>;
+
+export interface PrefillUsage {
+  readonly promptTokens: number | undefined;
+  readonly cachedTokens: number | undefined;
+}
+
+export interface Dialect {
+  /** Finds the events that hold more than a token. Only those are parsed. */
+  readonly notable: RegExp;
+  /** The types of event that end a stream, where `[DONE]` does not. */
+  readonly lastEvents?: readonly unknown[];
+  /** The types of event that go out before the engine has accepted the request. */
+  readonly openingEvents?: readonly unknown[];
+  /** Finds a sign that the engine is generating. */
+  readonly token: RegExp;
+  /** The member in which an event holds a whole reply. */
+  readonly envelope?: string;
+
+  errorBody(error: ErrorDetails, status: number): object;
+  errorEvent(error: ErrorDetails, status: number): string;
+  /** In the words of chat: `length`, `stop` and so on. */
+  finishReason(reply: BodyIndex): string | undefined;
+  readUsage(usage: Usage): PrefillUsage;
+  /** A decode engine counts every transferred token as cached, so the prefill's count takes its place. */
+  withCachedTokens(usage: Usage, cachedTokens: number | undefined): Usage | undefined;
+}
+
+/** Quotes inside a string are escaped, so generated text cannot pass for these keys. */
+export function notableWith(...patterns: string[]): RegExp {
+  const keys = ['error"', 'abort"', 'recomputed"', 'usage"\\s*:\\s*\\{', '(?:kv|ec)_transfer_params"'];
+  return new RegExp(`"(?:${[...keys, ...patterns].join("|")})|\\[DONE\\]`);
+}
+
+export function asCount(value: unknown): number | undefined {
+  return typeof value === "number" && Number.isInteger(value) && value >= 0 ? value : undefined;
+}
+
+/** Reads and edits a usage that has its cache hits in a nested object. */
+export function detailedUsage(totalKey: string): Pick<Dialect, "readUsage" | "withCachedTokens"> {
+  const detailsKey = `${totalKey}_details`;
+  return {
+    readUsage: (usage) => ({
+      promptTokens: asCount(usage[totalKey]),
+      cachedTokens: asCount((usage[detailsKey] as Usage | undefined)?.cached_tokens),
+    }),
+    withCachedTokens(usage, cachedTokens) {
+      const details = usage[detailsKey] as Usage | undefined;
+      if (!details && cachedTokens === undefined) return undefined;
+      const cached_tokens = cachedTokens ?? 0;
+      const cached_tokens_per_turn = details?.cached_tokens_per_turn ? [cached_tokens] : undefined;
+      return { ...usage, [detailsKey]: { ...details, cached_tokens, cached_tokens_per_turn } };
+    },
+  };
+}
+
+export const openAi: Dialect = {
+  notable: notableWith(),
+  token: /data:/,
+  errorBody: (error) => ({ error }),
+  errorEvent: (error) => `data: ${JSON.stringify({ error })}\n\n`,
+  finishReason: (reply) =>
+    /"finish_reason"\s*:\s*"(\w{1,32})"/.exec(reply.raw("choices")?.toString("latin1") ?? "")?.[1],
+  ...detailedUsage("prompt_tokens"),
+};

@@ -1,0 +1,154 @@
+// vllm-ascend's two connectors. Under MooncakeConnectorV1 the decode engine reads what the prefill's reply
+// names. Under MooncakeLayerwiseConnector the prefill engine writes to what the decode engine's callback names.
+
+import { z } from "zod";
+import { vllmApis } from "../api/routes/registry.ts";
+import type { Connector, VersionFault } from "./connector.ts";
+import {
+  blockIds,
+  host,
+  id,
+  integer,
+  type Kind,
+  orNull,
+  port,
+  size,
+  unusedBlockIds,
+} from "./params/kinds.ts";
+import { isAbsent, parseParams } from "./params/parse.ts";
+import { allOptional, decodeFlags, eitherFlag, optional, prefillFlags, required } from "./params/table.ts";
+import { forwardReply, sideChannel, unaddressedPrefill } from "./side-channel.ts";
+import { isBefore } from "./versions.ts";
+
+function addressOf(peer: string) {
+  return {
+    remote_host: required(host, `the ${peer} engine's VLLM_HOST_IP`),
+    remote_port: required(port, `the ${peer} engine's kv_port plus its rank's offset`),
+  };
+}
+
+const fromReply = "the value in the prefill engine's reply";
+const decodeKeys = {
+  ...decodeFlags,
+  ...addressOf("prefill"),
+  remote_block_ids: required(blockIds, fromReply),
+  remote_engine_id: required(id, fromReply),
+  remote_request_id: optional(id, fromReply),
+  remote_ptp_size: optional(orNull(size), fromReply),
+  remote_pcp_size: optional(size, fromReply),
+  remote_dcp_size: optional(size, fromReply),
+};
+
+const garbageOnFailure: VersionFault = {
+  isFatal: false,
+  cause: "before 0.20.2rc1, vllm-ascend answers a failed transfer with status 200 and wrong text",
+  fix: "Upgrade vllm-ascend, and until then run pd-proxy doctor after each change to the network.",
+};
+
+const ipv6Fix =
+  "With IPv6 addresses, set MC_USE_IPV6=1 on both engines and use Mooncake 0.3.8 or later, or give each an " +
+  "IPv4 VLLM_HOST_IP.";
+
+export const ascend: Connector = {
+  name: "ascend",
+  tables: {
+    prefill: {
+      ...prefillFlags,
+      remote_host: optional(orNull(host), "null"),
+      remote_port: optional(orNull(port), "null"),
+      remote_engine_id: optional(orNull(id), "null"),
+      remote_block_ids: optional(unusedBlockIds, "null"),
+    },
+    decode: decodeKeys,
+    peer: { ...allOptional(decodeKeys), ...addressOf("prefill"), ...eitherFlag },
+  },
+  knownKeys: [
+    ...Object.keys(decodeKeys),
+    "remote_multi_nodes_meta_mapping",
+    "remote_block_size",
+    "num_prompt_blocks",
+    "last_token_id",
+  ],
+  settingKeys: ["remote_host", "remote_port", "dp_size"],
+  apis: vllmApis,
+
+  order: "sequential",
+  holdSeconds: 480,
+  takesPlainRequest: true,
+  bindsDecode: false,
+  fragileDecode: false,
+  reportsFailedTransfer: false,
+  pinsPrefillRank: false,
+  matchesByRequestId: true,
+  cutShort: {
+    stopReason: "recomputed",
+    message:
+      'It ran out of KV space and cut the answer short (stop_reason "recomputed"). Retry, add decode ' +
+      "engines, or turn recompute_scheduler_enable off.",
+  },
+  silentDecodeFix: `Set VLLM_HOST_IP on the prefill host to an address that the decode host can reach. ${ipv6Fix}`,
+  loopbackFix: "Set VLLM_HOST_IP on its host.",
+
+  // Later ranks' ports depend on sizes that only the engine knows.
+  ...sideChannel(({ engine, rank }) => (rank === 0 ? engine.settings.remote_port : undefined)),
+  prefillParams: () => unaddressedPrefill,
+
+  handoff(_transfer, reply) {
+    if (!isAbsent(parseParams(reply.params)) || reply.finishReason === "stop") {
+      return forwardReply(reply, decodeKeys, "MooncakeConnectorV1");
+    }
+    const warning =
+      "its replies say nothing of their KV, so decode engines repeat its work. Start it with " +
+      "MooncakeConnectorV1 in --kv-transfer-config, or set --connector to what it runs.";
+    return { kind: "no KV", warnings: [warning] };
+  },
+
+  checkVersion: (version) => (isBefore(version, [0, 20, 2]) ? garbageOnFailure : undefined),
+};
+
+const callbackUrl: Kind = {
+  schema: z.url({ protocol: /^https?$/ }).max(2048),
+  expected: "an http URL, with an IPv6 host in brackets",
+};
+
+const fromCallback = "the value in the decode engine's callback";
+const callbackKeys = {
+  ...prefillFlags,
+  ...addressOf("decode"),
+  remote_engine_id: required(id, fromCallback),
+  // Empty when the decode engine has the whole prompt cached.
+  remote_block_ids: required(
+    {
+      schema: z.union([z.array(z.int().min(0)), z.array(z.array(z.int().min(0)))]),
+      expected: "an array of block ids",
+    },
+    fromCallback,
+  ),
+  remote_cached_tokens: required(integer(0, 2 ** 31), fromCallback),
+  remote_tp_size: optional(size, fromCallback),
+  remote_pcp_size: optional(size, fromCallback),
+  remote_dcp_size: optional(size, fromCallback),
+};
+
+export const ascendLayerwise: Connector = {
+  ...ascend,
+  name: "ascend-layerwise",
+  tables: {
+    prefill: callbackKeys,
+    decode: {
+      ...decodeFlags,
+      metaserver: required(callbackUrl, "the URL at which the router takes callbacks"),
+    },
+    peer: { ...addressOf("prefill"), ...eitherFlag },
+  },
+  knownKeys: [...Object.keys(callbackKeys), "metaserver", "remote_block_size", "request_id", "token_ids"],
+
+  order: "decode first",
+  takesPlainRequest: false,
+  bindsDecode: true,
+  silentDecodeFix: `Set VLLM_HOST_IP on the decode host to an address that the prefill host can reach. ${ipv6Fix}`,
+
+  prefillParams: undefined,
+  callbackParams: (metaserver) => ({ do_remote_decode: false, do_remote_prefill: true, metaserver }),
+  handoff: () => ({ kind: "delivered" }),
+};

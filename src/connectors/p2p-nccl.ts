@@ -1,0 +1,112 @@
+// vLLM's P2pNcclConnector: both engines' ZMQ addresses travel in the request id, and there are no parameters.
+
+import { randomUUID } from "node:crypto";
+import { isIPv6 } from "node:net";
+import { z } from "zod";
+import { dialled } from "../address.ts";
+import { vllmApis } from "../api/routes/registry.ts";
+import { type Problem, problem } from "../faults/problem.ts";
+import type { Connector, Peer, PeerEngine } from "./connector.ts";
+import { host, port } from "./params/kinds.ts";
+import { invalid } from "./prefill-reply.ts";
+import { isBefore } from "./versions.ts";
+
+export const noIpv6 = {
+  is: "an IPv6 address, and P2P NCCL has no IPv6",
+  fix: "Give the engine an IPv4 VLLM_HOST_IP, or use another connector.",
+};
+
+const hostOf = ({ settings, address }: PeerEngine) => settings.remote_host ?? dialled(address.host);
+const zmqAddress = ({ engine }: Peer) => `${hostOf(engine)}:${engine.settings.remote_port}`;
+
+const form = "___prefill_addr_HOST:PORT___decode_addr_HOST:PORT_<32 hex digits>";
+
+// The engine's own patterns, which are greedy.
+const patterns = { prefill: /___prefill_addr_(.*):(\d+)___/, decode: /___decode_addr_(.*):(\d+)/ };
+
+function checkAddress(requestId: string | undefined, role: keyof typeof patterns): Problem[] {
+  const [, itsHost, itsPort] = patterns[role].exec(requestId ?? "") ?? [];
+  const fix = `Send X-Request-Id: ${form}.`;
+  if (itsHost === undefined) {
+    const advice = { is: "in which the engine cannot find its peer", fix };
+    return [problem("request_id", requestId, "an id with both ZMQ addresses", advice)];
+  }
+  const path = `request_id.${role}_addr`;
+  if (isIPv6(itsHost.replace(/^\[|\]$/g, ""))) return [problem(path, itsHost, "an IPv4 address", noIpv6)];
+  if (!z.validate(host.schema, itsHost)) return [problem(path, itsHost, host.expected, { fix })];
+  return z.validate(port.schema, itsPort) ? [] : [problem(path, itsPort, port.expected, { fix })];
+}
+
+export const p2pNccl: Connector = {
+  name: "p2p-nccl",
+  tables: { prefill: {}, decode: {}, peer: {} },
+  knownKeys: [],
+  settingKeys: ["remote_host", "remote_port", "tp_size"],
+  apis: vllmApis,
+
+  order: "sequential",
+  // Pushed tensors never expire. This only bounds how long the proxy tries to free them.
+  holdSeconds: 600,
+  takesPlainRequest: false,
+  bindsDecode: true,
+  fragileDecode: false,
+  reportsFailedTransfer: false,
+  pinsPrefillRank: false,
+  matchesByRequestId: true,
+  pushesKv: true,
+  silentDecodeFix:
+    "Run both engines with VLLM_DISABLE_REQUEST_ID_RANDOMIZATION=1, and check that each one's remote_host and " +
+    "remote_port are its VLLM_HOST_IP and kv_port. A decode engine that waits for KV needs a restart.",
+  loopbackFix: "Set remote_host for it here, and VLLM_HOST_IP on its host.",
+
+  advertised: ({ engine }) => ({ remote_host: hostOf(engine), remote_port: engine.settings.remote_port }),
+
+  requestId: ({ prefill, decode }) =>
+    `___prefill_addr_${zmqAddress(prefill)}___decode_addr_${zmqAddress(decode)}_${randomUUID().replaceAll("-", "")}`,
+
+  handoff(_transfer, { finishReason }) {
+    if (finishReason) return { kind: "transfer", params: () => undefined };
+    const fix = "Check that --prefill names a vLLM server.";
+    return invalid(problem("choices[0].finish_reason", undefined, "a finished prefill", { fix }));
+  },
+
+  checkVersion(version) {
+    if (isBefore(version, [0, 14, 0])) return undefined;
+    if (isBefore(version, [0, 17, 0])) {
+      const cause =
+        "on vLLM 0.14 to 0.16 every P2P NCCL request hangs, as each engine changes the request id";
+      return { isFatal: true, cause, fix: "Run vLLM 0.13 or 0.17 to 0.23, or use another connector." };
+    }
+    if (isBefore(version, [0, 24, 0])) {
+      const cause = "on vLLM 0.17 to 0.23 P2P NCCL requests hang unless the engines keep their request ids";
+      return { isFatal: false, cause, fix: "Run both engines with VLLM_DISABLE_REQUEST_ID_RANDOMIZATION=1." };
+    }
+    const fix = "Set --connector to what the engine runs, or run vLLM 0.23 or earlier.";
+    return { isFatal: false, cause: "vLLM 0.24 and later have no P2pNcclConnector", fix };
+  },
+
+  checkEngine(engine) {
+    const problems: Problem[] = [];
+    if (isIPv6(hostOf(engine)))
+      problems.push(problem("remote_host", hostOf(engine), "an IPv4 address", noIpv6));
+    if (engine.settings.remote_port === undefined) {
+      const fix = "Add remote_port, set to the engine's kv_port, or have it register at --registration-port.";
+      problems.push(problem("remote_port", undefined, port.expected, { fix }));
+    }
+    return problems;
+  },
+
+  checkPair({ settings: { tp_size: size } }, { settings: { tp_size: otherSize } }) {
+    if (!size || !otherSize || size === otherSize) return [];
+    return [problem("tp_size", size, String(otherSize), { fix: "Run the engines with equal sizes." })];
+  },
+
+  readRequestId(requestId) {
+    const [first, second] = [checkAddress(requestId, "prefill"), checkAddress(requestId, "decode")];
+    if (requestId?.includes("#")) {
+      const advice = { is: "whose # splits the engine's tensor keys", fix: `Write it as ${form}.` };
+      first.push(problem("request_id", requestId, "no #", advice));
+    }
+    return { problems: first[0]?.path === "request_id" ? first : [...first, ...second] };
+  },
+};

@@ -1,0 +1,48 @@
+// What NIXL and Ascend share: a prefill engine names its own side channel, in a reply that is forwarded whole.
+
+import { canonicalHost, dialled } from "../address.ts";
+import type { PrefillReply } from "../api/replies.ts";
+import type { Connector, Handoff, Peer } from "./connector.ts";
+import { isAbsent, isParams, type Params, parseParams } from "./params/parse.ts";
+import { checkKeys, type KeyTable } from "./params/table.ts";
+import { invalid, missingParams } from "./prefill-reply.ts";
+
+export const unaddressedPrefill = {
+  do_remote_decode: true,
+  do_remote_prefill: false,
+  remote_engine_id: null,
+  remote_block_ids: null,
+  remote_host: null,
+  remote_port: null,
+};
+
+/** `portOf` gives a rank's port as far as the configuration does. */
+export function sideChannel(
+  portOf: (peer: Peer) => number | undefined,
+): Pick<Connector, "advertised" | "isNamedBy"> {
+  const configured = (peer: Peer): Params => ({
+    remote_host: peer.engine.settings.remote_host ?? dialled(peer.engine.address.host),
+    remote_port: portOf(peer),
+  });
+  return {
+    advertised: (peer, role) => peer.reported ?? (role === "prefill" ? configured(peer) : {}),
+    isNamedBy: (params, peer) =>
+      [peer.reported, configured(peer)].some(
+        (known) =>
+          known &&
+          Number(known.remote_port) === Number(params.remote_port) &&
+          canonicalHost(String(known.remote_host)) === canonicalHost(String(params.remote_host)),
+      ),
+  };
+}
+
+export function forwardReply(reply: PrefillReply, keys: KeyTable, engineConnector: string): Handoff {
+  const json = reply.params;
+  const params = parseParams(json);
+  if (isAbsent(params) && reply.finishReason === "stop") return { kind: "no KV" };
+  if (!json || !isParams(params) || isAbsent(params)) return invalid(missingParams(params, engineConnector));
+  const problems = checkKeys(keys, params);
+  if (problems.length > 0) return invalid(...problems);
+  const reported = { remote_host: params.remote_host, remote_port: params.remote_port };
+  return { kind: "transfer", params: () => json, reported };
+}

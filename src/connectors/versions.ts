@@ -1,0 +1,9 @@
+/** The numbers of a release. Development builds, whose numbers say nothing of their age, have none. */
+export function parseVersion(text: unknown): number[] | undefined {
+  const numbers = /^v?(\d+)\.(\d+)\.(\d+)/.exec(String(text))?.slice(1).map(Number);
+  return numbers && !String(text).includes("dev") && !isBefore(numbers, [0, 2, 0]) ? numbers : undefined;
+}
+
+export function isBefore(version: readonly number[], other: readonly number[]): boolean {
+  return (other.map((number, at) => (version[at] ?? 0) - number).find(Boolean) ?? 0) < 0;
+}

@@ -1,0 +1,169 @@
+// One attempt at a disaggregated request: its two engines, and the requests that they get.
+
+import type { Edits } from "../api/body-index.ts";
+import type { Generation, LegContent } from "../api/generation.ts";
+import type { Transfer } from "../connectors/connector.ts";
+import type { Rank } from "../fleet/engine.ts";
+import type { AttemptRecord } from "../telemetry/record.ts";
+import { type Answer, legRequest, rankHeader, recordEngine } from "./answer.ts";
+import type { Call, Upload } from "./call.ts";
+import type { Attempt } from "./exchange.ts";
+import type { Failover } from "./failover.ts";
+import type { Failure, Reply } from "./failure.ts";
+import { HeldKv } from "./held-kv.ts";
+import { Leg, type LegOptions, type LegRequest } from "./leg.ts";
+import { Prefilled } from "./prefilled.ts";
+import { readerFor } from "./reader.ts";
+
+export class Pairing implements Transfer {
+  readonly call: Call;
+  readonly failover: Failover;
+  readonly generation: Generation;
+  readonly prefill: Rank;
+  readonly id: string | undefined;
+  readonly batchSize: number | undefined;
+  readonly attempt: AttemptRecord;
+  readonly kv: HeldKv;
+  /** Replaced only while no engine has been sent the parameters. */
+  decode: Rank;
+  /** Set once the prefill's reply has been checked. */
+  prefilled: Prefilled | undefined;
+
+  constructor(call: Call, failover: Failover, generation: Generation, prefill: Rank, decode: Rank) {
+    const { connector } = call.services;
+    this.call = call;
+    this.failover = failover;
+    this.generation = generation;
+    this.prefill = prefill;
+    this.decode = decode;
+    this.id = connector.newTransferId?.();
+    this.batchSize = generation.batch?.size;
+    this.kv = new HeldKv(call.services, prefill.engine, connector.pushesKv && decode.engine);
+    this.attempt = call.newAttempt();
+    const addressedId = connector.requestId?.(this);
+    if (addressedId) {
+      call.responder.conceal(addressedId, this.attempt.engine_request_id);
+      this.attempt.engine_request_id = addressedId;
+    }
+    this.attempt.transfer_id = this.id;
+    recordEngine(this.attempt, prefill);
+    this.moveTo(decode);
+  }
+
+  /** Whether another decode engine could take the KV. */
+  get canMove(): boolean {
+    const { bindsDecode, matchesByRequestId } = this.call.services.connector;
+    // A stored response's id names the decode engine.
+    return !bindsDecode && !(matchesByRequestId && this.generation.api.ignoresHeaders);
+  }
+
+  moveTo(decode: Rank): void {
+    const { connector } = this.call.services;
+    this.decode = decode;
+    recordEngine(this.attempt, decode);
+    this.attempt.advertised = {
+      prefill: connector.advertised(this.prefill, "prefill"),
+      prefill_workers: this.prefill.workerHosts,
+      decode: connector.advertised(decode, "decode"),
+    };
+  }
+
+  /** Sends the prefill leg, and has its reply checked. A reply that comes too late has its KV released. */
+  sendPrefill(params: unknown, mustFinish: boolean): { leg: Leg; outcome: Promise<Prefilled | Failure> } {
+    const { upload, services } = this.call;
+    const { connector, deadlines } = services;
+    const sentAt = performance.now();
+    const rank = connector.pinsPrefillRank ? this.prefill.rank : rankHeader(this.prefill);
+    const request = this.request(upload, connector.limitsOwnPrefill ? "answer" : "prefill", params, rank);
+    const onLateReply = async (reply: Reply) => {
+      upload?.held.retain();
+      const late = await Prefilled.from(this, reply, sentAt);
+      if (late instanceof Prefilled) await late.release(upload);
+      upload?.held.release();
+    };
+    const fix = "If the prompt is long or the engine busy, raise --prefill-timeout.";
+    const deadline = { ms: deadlines.prefill, missed: "did not finish the prefill", fix };
+    const leg = new Leg(services, this.prefill, request, { deadline, onLateReply, mustFinish });
+    const outcome = leg.reply().then((result) => {
+      this.kv.startHold();
+      return result.kind ? result : Prefilled.from(this, result.reply, sentAt);
+    });
+    return { leg, outcome };
+  }
+
+  request(
+    upload: Upload | undefined,
+    kind: LegContent["kind"],
+    params: unknown,
+    rank: number | undefined,
+  ): LegRequest {
+    const id = this.#requestId(kind);
+    const edits = upload && this.#edits(upload, kind, params);
+    return legRequest(this.call, upload, { path: this.generation.api.path, edits }, id, rank);
+  }
+
+  /** The decode leg that fetches the KV. */
+  answer(params: unknown, options?: Pick<LegOptions, "gate"> & Pick<Answer, "deadline">): Answer {
+    const { call, generation, kv } = this;
+    return {
+      path: generation.api.path,
+      edits: (upload) => this.#edits(upload, "answer", params),
+      reader: readerFor(call.services.connector, generation, this),
+      isBatch: this.batchSize !== undefined,
+      kv,
+      ...options,
+    };
+  }
+
+  /** Whether a decode leg failed in a way that left the prefill's KV pinned and its parameters unspent. */
+  leftKvUnspent({ unsent, kind, wasNeverRead }: Failure): boolean {
+    const { pushesKv } = this.call.services.connector;
+    return Boolean(
+      unsent || wasNeverRead || (kind === "refused" && (pushesKv || this.generation.api.refusalKeepsKv)),
+    );
+  }
+
+  /** A transfer takes two, so after a decode leg's failure the next attempt prefers another prefill as well. */
+  doubtPrefill({ kind }: Failure): void {
+    if (kind === "broken" || kind === "timeout") this.failover.avoid.add(this.prefill.engine);
+  }
+
+  #requestId(kind: LegContent["kind"]): string {
+    const id = this.attempt.engine_request_id;
+    return kind === "release" && !this.call.services.connector.matchesByRequestId ? `${id}-release` : id;
+  }
+
+  #edits({ body }: Upload, kind: LegContent["kind"], params: unknown): Edits {
+    const { ownedMembers, requestId } = this.call.services.connector;
+    const edits = this.generation.api.edits(body, {
+      kind,
+      params: ownedMembers ? undefined : params,
+      requestId: this.#requestId(kind),
+      holder: requestId ? undefined : this.decode.engine.name,
+    });
+    if (!ownedMembers) return edits;
+    return {
+      ...edits,
+      ...Object.fromEntries(ownedMembers.map((key) => [key, undefined])),
+      ...(params as Edits),
+    };
+  }
+}
+
+/** Chooses a pair of engines for each attempt, and has `run` send their legs. */
+export function paired(
+  generation: Generation,
+  run: (pairing: Pairing) => Promise<Failure | undefined>,
+): Attempt {
+  return async (call, failover) => {
+    const pair = failover.choosePair();
+    if ("kind" in pair) return pair;
+    call.record.fallback = undefined;
+    const pairing = new Pairing(call, failover, generation, pair.prefill, pair.decode);
+    try {
+      return await run(pairing);
+    } finally {
+      pairing.kv.letGo();
+    }
+  };
+}

@@ -1,0 +1,69 @@
+// Decides whether a request is split, goes to a decode engine alone, or is refused.
+
+import {
+  type Generation,
+  type GenerationApi,
+  modelOf,
+  type Obstacle,
+  obstacleProblem,
+} from "../api/generation.ts";
+import { refuseNestedParams } from "../api/smuggling.ts";
+import { readCallerParams } from "../connectors/check.ts";
+import { obstacleTo } from "../connectors/obstacles.ts";
+import type { Params } from "../connectors/params/parse.ts";
+import { plainAnswer } from "../exchange/answer.ts";
+import type { Call } from "../exchange/call.ts";
+import { type AnswerMaker, direct, onlyFrom } from "../exchange/direct.ts";
+import type { Plan } from "../exchange/exchange.ts";
+import type { Services } from "../exchange/services.ts";
+import { split } from "../exchange/split.ts";
+import { Fault } from "../faults/fault.ts";
+import { problem } from "../faults/problem.ts";
+import type { Rank } from "../fleet/engine.ts";
+import { resolveModel } from "./models.ts";
+import { bodyOf } from "./route.ts";
+import { engineStoring } from "./stored-responses.ts";
+
+export async function planGeneration(api: GenerationApi, call: Call): Promise<Plan> {
+  const { services, record } = call;
+  const { connector } = services;
+  const body = bodyOf(call);
+  refuseNestedParams(body);
+  const params = readCallerParams(connector, body);
+  const reading = api.read(body);
+  const named = params && namedRanks(services, params);
+  const model = await resolveModel(call, modelOf(body));
+  const generation: Generation = { ...reading, api, model };
+  const obstacle = obstacleTo(connector, api, reading) ?? unpinnedRank(services, generation);
+  if (obstacle && !connector.takesPlainRequest)
+    throw Fault.from("cannot_disaggregate", [obstacleProblem(obstacle)]);
+  record.stream = generation.stream;
+  if (!obstacle) return { attempt: split(generation), model, named };
+
+  record.fallback = obstacle.reason;
+  const answer: AnswerMaker = (_call, attempt, rank) => plainAnswer(call, generation, attempt, rank);
+  const holder =
+    generation.continues && engineStoring(services, "previous_response_id", generation.continues);
+  return { attempt: holder ? onlyFrom(holder, answer) : direct("decode", answer), model };
+}
+
+function unpinnedRank({ connector, fleet }: Services, { api, model }: Generation): Obstacle | undefined {
+  if (!api.ignoresHeaders || !connector.pinsPrefillRank) return undefined;
+  const hasRanks = fleet.engines.some(
+    ({ role, ranks, models }) => role === "prefill" && ranks.length > 1 && models.mayServe(model),
+  );
+  return hasRanks ? { reason: "rank_not_pinned", field: "route", got: api.path } : undefined;
+}
+
+function namedRanks({ fleet, connector }: Services, params: Params): Rank[] {
+  const ranks = fleet.engines
+    .flatMap(({ role, ranks }) => (role === "prefill" ? ranks : []))
+    .filter((rank) => connector.isNamedBy?.(params, rank));
+  if (ranks.length > 0) return ranks;
+  const fix =
+    "Leave kv_transfer_params out, or name a prefill engine by the address that the proxy logs at start.";
+  const advice = { is: "which names no prefill engine of this fleet", fix };
+  throw Fault.from("unknown_kv_peer", [
+    problem("kv_transfer_params", params, "a prefill engine's address", advice),
+  ]);
+}

@@ -1,0 +1,120 @@
+// An engine's HTTP routes.
+
+import type { IncomingHttpHeaders, ServerResponse } from "node:http";
+import type { SimulatedEngine } from "./engine.ts";
+import { generate, type Mischief, sendJson, wires } from "./generate.ts";
+import { type Api, apiAt, handlerRefusal, type Job, notFound, readJob, schemaRefusal } from "./job.ts";
+import type { KvSide } from "./kv/side.ts";
+import { type Json, readPrompt } from "./model.ts";
+import { errorBody } from "./wire/wire.ts";
+
+export interface Received {
+  readonly path: string;
+  readonly headers: IncomingHttpHeaders;
+  readonly raw: Buffer;
+  readonly body: Json;
+}
+
+const rerank = ({ documents }: Json) => ({
+  results: documents.map((_: unknown, index: number) => ({ index, relevance_score: 1 / (index + 1) })),
+});
+
+/** The routes that answer from their request alone. */
+const plainRoutes: Readonly<Record<string, (body: Json) => Json>> = {
+  "/tokenize": ({ prompt }) => ({ tokens: [...Buffer.from(String(prompt))] }),
+  "/detokenize": ({ tokens = [] }) => ({ prompt: Buffer.from(tokens).toString() }),
+  "/v1/messages/count_tokens": (body) => ({ input_tokens: readPrompt(body).tokens }),
+  "/v1/embeddings": (body) => {
+    const vector = Float32Array.from(Buffer.from(readPrompt(body).kv, "hex"));
+    const embedding =
+      body.encoding_format === "base64" ? Buffer.from(vector.buffer).toString("base64") : [...vector];
+    return { object: "list", data: [{ object: "embedding", index: 0, embedding }] };
+  },
+  "/rerank": rerank,
+  "/v1/rerank": rerank,
+  "/v2/rerank": rerank,
+};
+
+/** Lives as long as one run of the engine, and so do the responses that it stores. */
+export class FrontEnd {
+  readonly #engine: SimulatedEngine;
+  readonly #side: KvSide;
+  readonly #stored = new Map<string, Json>();
+
+  constructor(engine: SimulatedEngine, side: KvSide) {
+    this.#engine = engine;
+    this.#side = side;
+  }
+
+  async answer(request: Received, response: ServerResponse, mischief: Mischief | undefined): Promise<void> {
+    const { path, headers, body } = request;
+    const { apiKey } = this.#engine.options;
+    if (apiKey && /^\/(v1|v2|inference)/.test(path) && headers.authorization !== `Bearer ${apiKey}`) {
+      return sendJson(response, 401, { error: "Unauthorized" });
+    }
+    const api: Api | undefined = apiAt[path as keyof typeof apiAt];
+    if (api) return this.#generate(api, request, response, mischief);
+    if (!this.#serves(body?.model)) return sendJson(response, 404, errorBody(notFound("The model")));
+    const json = plainRoutes[path]?.(body) ?? this.#lookUp(path);
+    return json ? sendJson(response, 200, json) : sendJson(response, 404, errorBody(notFound("That")));
+  }
+
+  #lookUp(path: string): Json {
+    const { models, adapters, contextLength, options } = this.#engine;
+    if (path === "/version") return { version: options.version ?? "simulated" };
+    if (path !== "/v1/models") return this.#stored.get(/^\/v1\/responses\/([^/?]+)/.exec(path)?.[1] ?? "");
+    const bases = models.map((id) => ({
+      id,
+      object: "model",
+      root: models[0],
+      max_model_len: contextLength,
+    }));
+    return {
+      object: "list",
+      data: [...bases, ...adapters.map((id) => ({ id, object: "model", parent: models[0] }))],
+    };
+  }
+
+  #serves(model: Json): boolean {
+    const { models, adapters, options } = this.#engine;
+    return !model || options.connector === "sglang" || models.includes(model) || adapters.includes(model);
+  }
+
+  async #generate(
+    api: Api,
+    { headers, body }: Received,
+    response: ServerResponse,
+    mischief: Mischief | undefined,
+  ) {
+    const engine = this.#engine;
+    const side = this.#side;
+    const malformed = schemaRefusal(api, headers["content-type"] === "application/json" ? body : undefined);
+    if (malformed) return sendJson(response, 400, errorBody(malformed));
+    const reader = {
+      role: engine.options.role,
+      baseModel: String(engine.models[0]),
+      mostTokens: side.mostTokens,
+    };
+    const job = readJob(api, headers, body, reader);
+    const refusal = this.#refusal(job);
+    if (refusal) {
+      sendJson(response, refusal.status, (wires[api].refusal ?? errorBody)(refusal));
+      // Only a request with parameters is cleaned up after, and not on the tokens API.
+      return job.params && api !== "tokens" ? side.reject(job) : undefined;
+    }
+    engine.running++;
+    response.once("close", () => engine.running--);
+    const reply = await generate(job, response, side, engine.pace, mischief);
+    if (reply && api === "responses" && engine.options.storesResponses && body.store !== false) {
+      this.#stored.set(reply.id, reply);
+    }
+  }
+
+  #refusal(job: Job) {
+    const { previous_response_id: previous, model } = job.body;
+    if (!this.#serves(model)) return notFound(`The model \`${model}\``);
+    if (previous && !this.#stored.has(previous)) return notFound(`The response ${previous}`);
+    const { contextLength, options } = this.#engine;
+    return this.#side.refusal?.(job) ?? handlerRefusal(job, contextLength, options.ranks ?? 1);
+  }
+}

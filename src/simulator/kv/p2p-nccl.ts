@@ -1,0 +1,33 @@
+import { Crash, crashIf, type KvSide, type Site, tell } from "./side.ts";
+
+export function p2pNcclSide({ role, pinned }: Site): KvSide {
+  return {
+    listeners: {
+      zmq({ request, kv }) {
+        pinned.set(request, kv);
+        return {};
+      },
+    },
+
+    async obtain({ id, prompt, limit }) {
+      const pattern = role === "prefill" ? /___decode_addr_(.*):(\d+)/ : /___prefill_addr_(.*):(\d+)___/;
+      const [, host, port] = pattern.exec(id) ?? [];
+      crashIf(!host, "the request id does not contain hostname and port");
+      if (role === "prefill") {
+        crashIf(limit > 1, "assertion: a prefill was scheduled twice");
+        // As with PUT_ASYNC, the prefill succeeds whether or not its tensors arrive.
+        await tell(host, port, { request: id, kv: prompt.kv });
+        return prompt.kv;
+      }
+      const kv = pinned.take(id);
+      if (!kv) throw new Crash("frozen inside the forward pass, waiting for tensors that never came");
+      return kv;
+    },
+
+    finish: () => null,
+
+    async reject({ id }) {
+      pinned.delete(id);
+    },
+  };
+}

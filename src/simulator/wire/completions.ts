@@ -1,0 +1,82 @@
+// Chat completions, completions, and vLLM's tokens API, which all answer with choices.
+
+import type { Job } from "../job.ts";
+import { type Json, tokenIdsOf } from "../model.ts";
+import { done, errorBody, event, internalError, type Output, type Wire } from "./wire.ts";
+
+const isChat = ({ api }: Job) => api === "chat";
+const callsTool = ({ body }: Job): boolean => body.tools?.length > 0 && body.tool_choice !== "none";
+
+function finish(job: Job, { wasRecomputed }: Output) {
+  if (wasRecomputed) return { finish_reason: "stop", stop_reason: "recomputed" };
+  if (callsTool(job)) return { finish_reason: "tool_calls" };
+  return { finish_reason: job.endsByLength ? "length" : "stop" };
+}
+
+function envelope(job: Job, isChunk: boolean) {
+  if (job.api === "tokens") return { request_id: job.id };
+  const object = isChat(job) ? `chat.completion${isChunk ? ".chunk" : ""}` : "text_completion";
+  return { id: job.id, object, created: Math.floor(Date.now() / 1000), model: job.model };
+}
+
+function usage({ prompt, choices }: Job, { length, cachedTokens }: Output) {
+  return {
+    prompt_tokens: prompt.tokens,
+    completion_tokens: length * choices,
+    total_tokens: prompt.tokens + length * choices,
+    prompt_tokens_details: { cached_tokens: cachedTokens },
+  };
+}
+
+function toolCall({ body }: Job, args: string) {
+  return {
+    index: 0,
+    id: "call-0",
+    type: "function",
+    function: { name: body.tools[0].function.name, arguments: args },
+  };
+}
+
+const plain = ({ api }: Job, text: string) =>
+  api === "tokens" ? { text, token_ids: tokenIdsOf(text) } : { text };
+
+function chunk(job: Job, delta: Json, ending: Json = { finish_reason: null }): string {
+  const content = isChat(job) ? { delta } : plain(job, delta.content ?? "");
+  const each = (index: number) =>
+    event({ ...envelope(job, true), choices: [{ index, ...content, logprobs: null, ...ending }] });
+  return Array.from({ length: job.choices }, (_, index) => each(index)).join("");
+}
+
+const argumentDelta = (text: string) => ({ tool_calls: [{ index: 0, function: { arguments: text } }] });
+
+export const completionsWire: Wire = {
+  first(job) {
+    if (!isChat(job)) return "";
+    const opening = callsTool(job) ? { tool_calls: [toolCall(job, '{"text":"')] } : { content: "" };
+    return chunk(job, { role: "assistant", ...opening });
+  },
+
+  token: (job, token) => chunk(job, callsTool(job) ? argumentDelta(token) : { content: token }),
+
+  closing(job, output) {
+    const last = chunk(job, callsTool(job) ? argumentDelta('"}') : {}, finish(job, output));
+    const totals = { ...envelope(job, true), choices: [], usage: usage(job, output) };
+    return last + (job.body.stream_options?.include_usage ? event(totals) : "") + done;
+  },
+
+  whole(job, output) {
+    const { text, params } = output;
+    const message = callsTool(job)
+      ? { role: "assistant", content: null, tool_calls: [toolCall(job, JSON.stringify({ text }))] }
+      : { role: "assistant", content: text };
+    const choices = Array.from({ length: job.choices }, (_, index) => ({
+      index,
+      ...(isChat(job) ? { message } : plain(job, text)),
+      logprobs: null,
+      ...finish(job, output),
+    }));
+    return { ...envelope(job, false), choices, usage: usage(job, output), kv_transfer_params: params };
+  },
+
+  failure: event(errorBody(internalError)) + done,
+};
