@@ -75,7 +75,14 @@ export class Fleet {
   /** Makes this the whole fleet. An engine whose name or settings have changed is replaced by a new one. */
   update(fleet: readonly Wanted[]): void {
     const serving = this.engines.filter((engine) => !isOutgoing(this.#membershipOf(engine)));
-    const staying = new Set(fleet.map((wanted) => this.#keep(wanted) ?? this.#add(wanted)));
+    const bySpec = new Map(this.engines.map((engine) => [this.#membershipOf(engine).wanted.spec, engine]));
+    const staying = new Set(
+      fleet.map((wanted) => {
+        const engine = bySpec.get(wanted.spec) ?? this.#withEqual(wanted.spec) ?? this.#add(wanted);
+        this.#membershipOf(engine).wanted = wanted;
+        return engine;
+      }),
+    );
     for (const engine of this.engines) {
       const membership = this.#membershipOf(engine);
       membership.isLeaving = !staying.has(engine);
@@ -124,13 +131,10 @@ export class Fleet {
     return this.#memberships.get(engine) as Membership;
   }
 
-  #keep(wanted: Wanted): Engine | undefined {
-    const { spec } = wanted;
-    const engine = this.engines.find(
+  #withEqual(spec: EngineSpec): Engine | undefined {
+    return this.engines.find(
       (each) => each.name === spec.name && isDeepStrictEqual(this.#membershipOf(each).wanted.spec, spec),
     );
-    if (engine) this.#membershipOf(engine).wanted = wanted;
-    return engine;
   }
 
   #add(wanted: Wanted): Engine {

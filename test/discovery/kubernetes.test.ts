@@ -94,8 +94,8 @@ describe.concurrent("Kubernetes", () => {
     await draining([false, true]);
     send("MODIFIED", pod(1));
     await draining([false, false]);
-    send("MODIFIED", pod(1, {}, { deletionTimestamp: "2027-01-01T00:00:00Z" }));
-    await draining([false, true]);
+    send("MODIFIED", pod(0, { "pd-proxy/dp-size": "two" }, { deletionTimestamp: "2027-01-01T00:00:00Z" }));
+    await draining([true, false]);
     await until(() => proxy.said("engine is draining").length === 2);
     expect(proxy.said('pod d0: pd-proxy/dp-size is "two".*Write an integer')).toHaveLength(1);
   });

@@ -5,9 +5,10 @@ import { describe, expect } from "vitest";
 import { Dealer } from "zeromq";
 import { inNetworks, privateNetworks } from "../../src/address.ts";
 import { registrationReader } from "../../src/connectors/registration.ts";
+import { RegistrationSource } from "../../src/fleet/discovery/registration.ts";
 import { runToEnd, until } from "../support/command.ts";
 import { startEngine, test } from "../support/stack.ts";
-import { moriioMessage } from "./messages.ts";
+import { messageOf } from "./messages.ts";
 import { expectAnswer, startWatched } from "./support.ts";
 
 const hasIpv6 = Object.values(networkInterfaces()).some((each) =>
@@ -43,10 +44,10 @@ describe.concurrent("registration", () => {
       const [prefill, decode] = await startPair(own, host);
       const target = { host: host === "::1" ? "[::1]" : host };
       const senders = [await own(connect(proxy, target)), await own(connect(proxy, target))];
-      senders[0].announce(moriioMessage(prefill));
-      senders[1].announce({ ...moriioMessage(decode), zmq_address: `host:${host},handshake:1,notify:2` });
+      senders[0].announce(messageOf(prefill));
+      senders[1].announce({ ...messageOf(decode), zmq_address: `host:${host},handshake:1,notify:2` });
       await proxy.ready();
-      senders[1].announce(moriioMessage(decode));
+      senders[1].announce(messageOf(decode));
       await until(async () =>
         (await proxy.engines()).some(
           (each) => each.role === "decode" && each.usable && each.settings.remote_notify_port !== 2,
@@ -70,7 +71,7 @@ describe.concurrent("registration", () => {
     const proxy = await own(startWatched([...moriio, "--registration-ttl", "60"]));
     const [prefill, decode] = await startPair(own);
     const sender = await own(connect(proxy));
-    const sound = moriioMessage(prefill);
+    const sound = messageOf(prefill);
     await sender.send(encode(sound));
     await proxy.settlesOn("url", [prefill.url]);
     const [before] = await proxy.engines();
@@ -98,20 +99,24 @@ describe.concurrent("registration", () => {
     for (const [frames] of [...malformed, ...malformed, [encode({ type: "HELLO" })]])
       await sender.send(frames);
     await (await own(connect(proxy))).send(changed({ tp_size: 2, padding: "x".repeat(5000) }));
-    await sender.send(encode(moriioMessage(decode)));
+    await sender.send(encode(messageOf(decode)));
     await proxy.settlesOn("url", [prefill.url, decode.url]);
     await proxy.logOf(await expectAnswer(proxy));
     expect((await proxy.engines())[0].settings).toEqual(before.settings);
     for (const [, words] of malformed) expect(proxy.said(words), words).toHaveLength(1);
     expect(proxy.said("HELLO")).toEqual([]);
+
+    // An engine that registers in the other role leaves its old one at once.
+    await sender.send(changed({ type: "D" }));
+    await proxy.settlesOn("role", ["decode", "decode"]);
   });
 
   test("only allowed senders are heard, whatever their message claims", async ({ own }) => {
     const proxy = await own(startWatched([...moriio, "--registration-allow", "127.0.0.2/31"]));
     const [prefill, decode] = await startPair(own, "127.0.0.2");
-    (await own(connect(proxy, { from: "127.0.0.4" }))).announce(moriioMessage(prefill));
+    (await own(connect(proxy, { from: "127.0.0.4" }))).announce(messageOf(prefill));
     await proxy.says("127.0.0.4 is not an allowed sender.*--registration-allow");
-    (await own(connect(proxy, { from: "127.0.0.3" }))).announce(moriioMessage(decode));
+    (await own(connect(proxy, { from: "127.0.0.3" }))).announce(messageOf(decode));
     await proxy.settlesOn("url", [decode.url]);
 
     const { code, stderr } = await runToEnd([
@@ -129,7 +134,7 @@ describe.concurrent("registration", () => {
     const proxy = await own(
       startWatched([...moriio, "--decode", decode.url, "name=d", "remote_host=127.0.0.2"]),
     );
-    (await own(connect(proxy))).announce(moriioMessage(decode));
+    (await own(connect(proxy))).announce(messageOf(decode));
     await proxy.says("registered remote_host .* is 127.0.0.1, but --decode .* is 127.0.0.2 and is used");
     await proxy.settlesOn("name", ["d"]);
     expect(await proxy.engines()).toMatchObject([
@@ -139,6 +144,31 @@ describe.concurrent("registration", () => {
       },
     ]);
   });
+});
+
+test("no more than 1024 engines can register", async ({ own }) => {
+  const seen = { listed: 0 };
+  const logger = {
+    info: ({ endpoint }) => Object.assign(seen, { registrationPort: endpoint.split(":").at(-1) }),
+    warn: (warning) => Object.assign(seen, { warning }),
+  };
+  const read = registrationReader("p2p-nccl", "write");
+  const options = { host: "127.0.0.1", port: 0, allowedNetworks: ["127.0.0.1"], ttlMs: 60_000, read, logger };
+  const source = await own(new RegistrationSource(options));
+  // No fleet is behind it, so nothing calls these addresses.
+  await source.start({
+    offer({ length }) {
+      seen.listed = length;
+      return [];
+    },
+  });
+  const sender = await own(connect(seen, { sendHighWaterMark: 0 }));
+  for (let port = 1; port <= 1025; port++)
+    await sender.send(encode({ type: "P", http_address: `127.0.0.1:${port}`, zmq_address: "127.0.0.1:1" }));
+  expect([await until(() => seen.warning), seen.listed]).toEqual([
+    expect.stringContaining("1024 engines"),
+    1024,
+  ]);
 });
 
 test("by default, only private and loopback senders are allowed", () => {

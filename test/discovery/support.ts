@@ -65,9 +65,10 @@ export function keepBusy(proxy, callers = 8) {
       await Promise.all(loops);
     },
     async finish() {
+      const target = load.answered + 2 * callers;
+      await until(() => load.answered >= target || failures.length > 0);
       await this.stop();
       expect(failures.slice(0, 3)).toEqual([]);
-      expect(load.answered).toBeGreaterThan(callers);
       expect(await proxy.metric("retries_total")).toBe(0);
     },
   };

@@ -15,10 +15,12 @@ export interface Entry extends PeerSettings {
 /** A listing whose keys are each sound. */
 export interface Claim extends Pick<Listing, "role" | "at"> {
   readonly source: SourceName;
+  readonly identity: string;
   readonly entry: Entry;
 }
 
 export interface Merged extends Wanted, Pick<Listing, "at"> {
+  readonly claims: readonly Claim[];
   readonly disagreements: readonly string[];
 }
 
@@ -30,14 +32,21 @@ export function toSpec(role: Role, { url: address, name, drain: _drain, ...setti
   return { role, address, settings, name: name ?? `${role}-${hash.slice(0, 8)}` };
 }
 
-/** One engine per identity. Each key comes from the first claim that has it, and any claim can drain. */
-export function merge(claims: readonly Claim[]): Map<string, Merged> {
+/**
+ * One engine per identity. Each key comes from the first claim that has it, and any claim can drain.
+ * An engine whose claims are the same as `before` is the same object, which is quick to compare.
+ */
+export function merge(claims: readonly Claim[], before: ReadonlyMap<string, Merged>): Map<string, Merged> {
   const groups = new Map<string, [Claim, ...Claim[]]>();
-  for (const claim of claims) {
-    const identity = identityOf(claim.role, claim.entry.url);
-    groups.set(identity, [...(groups.get(identity) ?? []), claim]);
+  for (const claim of claims) groups.set(claim.identity, [...(groups.get(claim.identity) ?? []), claim]);
+  const merged = new Map<string, Merged>();
+  for (const [identity, group] of groups) {
+    const known = before.get(identity);
+    const isSame =
+      known?.claims.length === group.length && group.every((claim, at) => claim === known.claims[at]);
+    merged.set(identity, isSame ? known : mergeOne(group));
   }
-  return new Map([...groups].map(([identity, group]) => [identity, mergeOne(group)]));
+  return merged;
 }
 
 function mergeOne(claims: readonly [Claim, ...Claim[]]): Merged {
@@ -63,6 +72,7 @@ function mergeOne(claims: readonly [Claim, ...Claim[]]): Merged {
     spec: toSpec(first.role, { ...entry, url: first.entry.url }),
     sources: [...new Set(claims.map(({ source }) => source))],
     drain: claims.some((claim) => claim.entry.drain),
+    claims,
     disagreements,
     at: (key) => (authors.get(key) ?? first).at(key),
   };

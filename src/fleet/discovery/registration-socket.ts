@@ -2,6 +2,7 @@
 
 import { lookup } from "node:dns/promises";
 import { isIPv6 } from "node:net";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Reply, Router } from "zeromq";
 import { hostAndPort, inNetworks } from "../../address.ts";
 import { errorCode } from "../probe.ts";
@@ -21,6 +22,7 @@ export interface Handlers {
 
 // A registration is under 200 bytes. ZMQ disconnects the sender of a larger frame than this.
 const maxMessageSize = 4096;
+const sliceMs = 20;
 
 export async function listenForFrames(
   options: SocketOptions,
@@ -59,9 +61,7 @@ export async function listenForFrames(
     throw new Error(`Cannot listen on ${hostAndPort(options.host ?? "*", options.port)} (${code}). ${fix}`);
   }
   void vetSenders(gate, inNetworks(options.allowedNetworks), onStranger);
-  void (async () => {
-    for await (const [, ...frames] of router) onMessage(frames);
-  })();
+  void receive(router, onMessage);
   return { endpoint: String(router.lastEndpoint), close };
 }
 
@@ -74,6 +74,18 @@ async function bind(router: Router, { host, port }: SocketOptions): Promise<void
   if (host !== undefined) return bindTo((await lookup(host)).address);
   // The first takes both families, and fails where IPv6 is turned off.
   return bindTo("::").catch(() => bindTo("0.0.0.0"));
+}
+
+async function receive(router: Router, onMessage: Handlers["onMessage"]): Promise<void> {
+  let busyMs = 0;
+  for await (const [, ...frames] of router) {
+    const startedAt = performance.now();
+    onMessage(frames);
+    busyMs += performance.now() - startedAt;
+    // A whole fleet registers at once when the proxy restarts, and requests must not wait behind that.
+    // Yielding after each message would let a busy proxy fall behind, and expire live engines.
+    if (busyMs > sliceMs) busyMs = await nextTurn(0);
+  }
 }
 
 /** Answers ZAP requests (ZMQ RFC 27). */

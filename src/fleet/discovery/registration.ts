@@ -59,9 +59,10 @@ export class RegistrationSource implements Source {
   }
 
   #register({ role, entry }: Registration, reporter: Reporter): readonly string[] {
-    const id = `${role} ${entry.url}`;
+    // Not by role too: an engine that has restarted in the other role must not get the old one's legs.
+    const id = entry.url;
     const known = this.#registered.get(id);
-    if (known && isDeepStrictEqual(known.listing.entry, entry)) {
+    if (known?.listing.role === role && isDeepStrictEqual(known.listing.entry, entry)) {
       known.expiry.refresh();
       return [];
     }
@@ -87,7 +88,8 @@ export class RegistrationSource implements Source {
   }
 
   #warn(mistakes: readonly string[]): void {
-    const line = mistakes.join(" ");
+    // Some of this text is the sender's, and must not drive a terminal.
+    const line = mistakes.join(" ").replace(/\p{Cc}/gu, " ");
     if (line === "" || this.#warned.has(line) || this.#warned.size >= maxWarnings) return;
     this.#warned.add(line);
     setTimeout(() => this.#warned.delete(line), forgetWarningsMs).unref();

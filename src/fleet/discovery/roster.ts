@@ -21,9 +21,10 @@ interface Reading {
   readonly mistakes: readonly string[];
 }
 
-/** The fleet that some readings lead to. Both maps are by identity. */
+/** The fleet that some readings lead to. The other maps are by identity. */
 interface Plan {
   readonly readings: ReadonlyMap<SourceName, Reading>;
+  readonly merged: ReadonlyMap<string, Merged>;
   readonly members: ReadonlyMap<string, Merged>;
   readonly refused: ReadonlyMap<string, readonly string[]>;
   readonly warnings: readonly string[];
@@ -34,7 +35,15 @@ export class Roster {
   readonly #fleet: Fleet;
   readonly #rules: Rules;
   readonly #logger: Logger;
-  #current: Plan = { readings: new Map(), members: new Map(), refused: new Map(), warnings: [] };
+  #current: Plan = {
+    readings: new Map(),
+    merged: new Map(),
+    members: new Map(),
+    refused: new Map(),
+    warnings: [],
+  };
+  // A source reports its whole list for each change, and most of it has been read before.
+  readonly #claims = new WeakMap<Listing, Claim>();
   #logged = new Set<string>();
 
   constructor(fleet: Fleet, rules: Rules, logger: Logger) {
@@ -56,7 +65,7 @@ export class Roster {
     const before = this.#current.readings.get(source)?.claims;
     const mistakes = [...reading.claims]
       .filter(([id, { entry }]) => !isDeepStrictEqual(before?.get(id)?.entry, entry))
-      .flatMap(([, { role, entry }]) => plan.refused.get(identityOf(role, entry.url)) ?? []);
+      .flatMap(([, { identity }]) => plan.refused.get(identity) ?? []);
     if (mistakes.length === 0) this.#apply(plan);
     return mistakes;
   }
@@ -67,17 +76,23 @@ export class Roster {
     const mistakes: string[] = [];
     for (const listing of listings) {
       const { id, role, at } = listing;
-      const read = listing.mistakes?.length ? { mistakes: listing.mistakes } : this.#rules.read(listing);
-      const claim = read.entry ? { source, role, at, entry: read.entry } : before?.get(id);
+      if (!this.#claims.has(listing)) {
+        const read = listing.mistakes?.length ? { mistakes: listing.mistakes } : this.#rules.read(listing);
+        const { entry } = read;
+        if (entry)
+          this.#claims.set(listing, { source, role, at, entry, identity: identityOf(role, entry.url) });
+        mistakes.push(...read.mistakes);
+      }
+      const claim = this.#claims.get(listing) ?? lastValid(listing, before?.get(id));
       if (claim) claims.set(id, claim);
-      mistakes.push(...read.mistakes);
     }
     return { claims, mistakes };
   }
 
   #plan(source: SourceName, reading: Reading): Plan {
     const readings = new Map(this.#current.readings).set(source, reading);
-    const merged = merge(sourceNames.flatMap((name) => [...(readings.get(name)?.claims.values() ?? [])]));
+    const claims = sourceNames.flatMap((name) => [...(readings.get(name)?.claims.values() ?? [])]);
+    const merged = merge(claims, this.#current.merged);
     const before = this.#current.members;
     // Engines that are already in stay in, so that of two that clash it is the newcomer that is refused.
     const members = new Map(
@@ -94,7 +109,7 @@ export class Roster {
       if (spec === engine.spec) warnings.push(...findings.warnings);
       else refused.set(identity, findings.mistakes);
     }
-    return { readings, members, refused, warnings };
+    return { readings, merged, members, refused, warnings };
   }
 
   #apply(plan: Plan): void {
@@ -107,4 +122,9 @@ export class Roster {
     this.#current = plan;
     this.#fleet.update([...plan.members.values()]);
   }
+}
+
+/** A typo in one annotation must not keep a terminating pod in service. */
+function lastValid({ entry }: Listing, claim: Claim | undefined): Claim | undefined {
+  return claim && entry.drain === true ? { ...claim, entry: { ...claim.entry, drain: true } } : claim;
 }

@@ -6,6 +6,8 @@ import type { Pod } from "./pod.ts";
 
 const shortestPauseMs = 100;
 const longestPauseMs = 5000;
+// After these, as after a lost connection, the watch can resume. A list would only add to a busy server's load.
+const notTheVersion = [401, 403, 429, 503];
 
 /** Keeps the pods that match one selector up to date. While the API is away, the last ones stand. */
 export class PodWatch {
@@ -63,8 +65,7 @@ export class PodWatch {
   }
 
   #noteFailure(error: unknown): void {
-    // After a lost connection the version is still good. After a refusal it may be the very cause.
-    if (error instanceof ApiError) this.#version = undefined;
+    if (error instanceof ApiError && !notTheVersion.includes(error.status)) this.#version = undefined;
     if (error instanceof ApiError && error.status === 410) {
       this.#logger.info("the resource version has expired; listing pods again");
       return;
