@@ -9,13 +9,23 @@ export default defineConfig({
         test: {
           name: "simulated",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/real/**", "test/package/**", "test/kubernetes/**", "test/python/**"],
+          exclude: ["test/{real,package,kubernetes,python,network}/**"],
+          // The tests mostly wait.
+          maxWorkers: 3,
           testTimeout: 0.5 * minutes,
         },
       },
       { test: { name: "package", include: ["test/package/*.test.ts"], testTimeout: 5 * minutes } },
       { test: { name: "python", include: ["test/python/*.test.ts"], testTimeout: minutes } },
       { test: { name: "kubernetes", include: ["test/kubernetes/*.test.ts"], testTimeout: 5 * minutes } },
+      {
+        test: {
+          name: "network",
+          include: ["test/network/*.test.ts"],
+          env: { TEST_NETWORK_NAMESPACES: "1" },
+          testTimeout: minutes,
+        },
+      },
       {
         test: {
           name: "real",

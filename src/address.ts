@@ -90,12 +90,13 @@ export function parseEngineAddress(text: string): EngineAddress | undefined {
   return { origin: url.origin, basePath, host: bare(url.hostname) };
 }
 
+// `\b` would miss an address between underscores, as P2P NCCL request ids have them.
 const addressPatterns = [
   /\b[a-z]{2,8}:\/\/[^\s"']+/,
   /\[[\da-f]*:[\da-f:.]+\](:\d+)?/,
-  /\b\d{1,3}(\.\d{1,3}){3}(:\d+)?/,
-  /(?<![\w:])[\da-f]{0,4}(:[\da-f]{0,4}){2,8}(?![\w:])/,
-  /\b[a-z][\w.-]{0,252}:\d{4,5}\b/,
+  /(?<![a-z\d])\d{1,3}(\.\d{1,3}){3}(:\d+)?/,
+  /(?<![a-z\d:])[\da-f]{0,4}(:[\da-f]{0,4}){2,8}(?![a-z\d:])/,
+  /(?<![a-z\d])[a-z][\w.-]{0,252}:\d{4,5}(?![a-z\d])/,
 ];
 const anyAddress = new RegExp(addressPatterns.map(({ source }) => source).join("|"), "gi");
 

@@ -15,10 +15,17 @@ const table = {
   connector: withDefault(choice(connectorNames), "moriio", serveTable.connector.help),
 };
 
-const malformedParams: Partial<Record<ConnectorName, object>> = {
+const sideChannel = { remote_host: "0.0.0.0", remote_port: "55five" };
+
+const malformedParams: Record<ConnectorName, object> = {
   moriio: { remote_host: "127.0.0.1:6301", remote_handshake_port: "tcp://host:5555", notify_port: 61005 },
   mooncake: { remote_bootstrap_addr: "127.0.0.1:8998/", engine_id: "prefill-0" },
-  nixl: { remote_host: "0.0.0.0", remote_port: "55five" },
+  nixl: sideChannel,
+  "nixl-push": sideChannel,
+  ascend: sideChannel,
+  "ascend-layerwise": sideChannel,
+  "p2p-nccl": { remote_host: "127.0.0.1", remote_port: 21001 },
+  sglang: { bootstrap_host: "127.0.0.1", bootstrap_port: 8998 },
 };
 
 export const command: Command = {
@@ -69,6 +76,6 @@ A good request:
 ${curl(request)}
 
 A malformed one:
-${curl({ ...request, kv_transfer_params: malformedParams[connector] ?? malformedParams.nixl })}
+${curl({ ...request, kv_transfer_params: malformedParams[connector] })}
 `;
 }

@@ -10,6 +10,7 @@ import type { Connector } from "../connectors/connector.ts";
 import { Callbacks } from "../exchange/callbacks.ts";
 import type { Deadlines, Services } from "../exchange/services.ts";
 import { Watchdog } from "../exchange/watchdog.ts";
+import { warnIfCallbackIsLocal } from "../fleet/advertised.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
 import { Fleet } from "../fleet/fleet.ts";
 import { Admission } from "../scheduler/admission.ts";
@@ -116,6 +117,8 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
     },
   );
 
+  if (!guarded && options.connector.order === "decode first" && isLoopback(host) && !settings.callback_url)
+    services.fleet.listen({ joined: warnIfCallbackIsLocal });
   if (guarded) services.fleet.update([{ spec: guarded, sources: ["config"], drain: false }]);
   const discovery = config && (await startDiscovery(config.serving, services, secrets));
   // Checking first means that a caller who waits for the port finds healthy engines usable.

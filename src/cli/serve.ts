@@ -13,6 +13,8 @@ Usage:
   pd-proxy demo FLAGS        Serve on simulated engines
   pd-proxy guard FLAGS       Check another router's legs in front of one engine
   pd-proxy validate FLAGS    Check a request or its kv_transfer_params offline
+  pd-proxy doctor FLAGS      Check a deployment, or an engine's host
+  pd-proxy explain [FILE]    Name the cause and the fix from an engine's log
 
 Examples:
   pd-proxy --prefill http://192.0.2.10:8010 8998 --decode http://192.0.2.20:8020

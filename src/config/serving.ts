@@ -2,7 +2,7 @@
 
 import { urlOf } from "../address.ts";
 import type { Connector, Role } from "../connectors/connector.ts";
-import { createConnector } from "../connectors/registry.ts";
+import { connectorNames, createConnector } from "../connectors/registry.ts";
 import type { Listing } from "../fleet/discovery/source.ts";
 import { checkDiscovery, discovers, mayGainEngines } from "./discovery.ts";
 import type { Environment } from "./environment.ts";
@@ -37,6 +37,7 @@ export async function loadServing(
     ...roles.flatMap((role) => listingsOf(settings, role, locate)),
     ...scriptListings(settings, givenKeys.includes("connector"), isProvidedFor),
   ];
+  checkDispatch(settings, connector, locate);
   checkDiscovery(settings, connector, locate);
   buildFleet(listings, connector);
   requireBothRoles(listings, settings);
@@ -54,6 +55,18 @@ export function requireBothRoles(listings: readonly Listing[], settings: ServeSe
     .filter((role) => !mayGainEngines(settings, role) && !listings.some((listing) => listing.role === role))
     .map((role) => `There is no ${role} engine. Add one with --${role} URL, or discover them (see --help).`);
   if (mistakes.length > 0) throw new ConfigError(...mistakes);
+}
+
+function checkDispatch({ dispatch }: ServeSettings, connector: Connector, locate: Layer["locate"]): void {
+  if (dispatch !== "concurrent" || connector.order !== "sequential" || connector.concurrentParams) return;
+  const able = connectorNames.filter((name) => {
+    const { order, concurrentParams } = createConnector(name, "write");
+    return order === "sequential" && concurrentParams;
+  });
+  throw new ConfigError(
+    `${locate(["dispatch"])} is concurrent, but this ${connector.name} decode leg needs the prefill's reply. ` +
+      `Remove it: only ${able.join(" and ")} can overlap their legs, and moriio only in write mode.`,
+  );
 }
 
 function listingsOf(settings: ServeSettings, role: Role, locate: Layer["locate"]): Listing[] {

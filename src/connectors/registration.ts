@@ -5,6 +5,7 @@ import { z } from "zod";
 import { hostAndPort, splitHostAndPort } from "../address.ts";
 import { problem } from "../faults/problem.ts";
 import type { PeerSettings, Role, TransferMode } from "./connector.ts";
+import { noIpv6 } from "./p2p-nccl.ts";
 import { host, type Kind, port, size, zmqAddressParts } from "./params/kinds.ts";
 import { isParams, type Params } from "./params/parse.ts";
 
@@ -29,8 +30,8 @@ type Check = readonly [path: string, value: unknown, kind: Kind];
 
 const textOf = (value: unknown) => (typeof value === "string" ? value : "");
 
-function rule(schema: z.ZodType, expected: string, fix: string, is?: string): Kind {
-  return { schema, expected, advise: () => ({ is, fix }) };
+function rule(schema: z.ZodType, expected: string, fix: string): Kind {
+  return { schema, expected, advise: () => ({ fix }) };
 }
 
 const type = rule(z.enum(["P", "D"]), '"P" or "D"', "Check that the sender is a vLLM engine.");
@@ -78,19 +79,14 @@ function moriio({ zmq_address, tp_size, dp_size, transfer_mode }: Params, mode: 
   };
 }
 
-const noIpv6 = rule(
-  z.never(),
-  "an IPv4 address",
-  "Set an IPv4 VLLM_HOST_IP on the engine, or use another connector.",
-  "an IPv6 address, which P2pNcclConnector cannot use",
-);
+const ipv4Only: Kind = { schema: z.never(), expected: "an IPv4 address", advise: () => noIpv6 };
 
 function p2pNccl({ zmq_address }: Params): Dialect {
   const text = textOf(zmq_address);
   if (text.includes("handshake:")) return wrongConnector(text, "HOST:PORT", "moriio");
   const parts = splitHostAndPort(text);
   return {
-    checks: addressChecks("zmq_address", zmq_address, isIPv6(parts.host) ? noIpv6 : host),
+    checks: addressChecks("zmq_address", zmq_address, isIPv6(parts.host) ? ipv4Only : host),
     settings: () => ({ remote_host: parts.host, remote_port: Number(parts.port) }),
   };
 }

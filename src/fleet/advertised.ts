@@ -1,4 +1,4 @@
-import { isLoopback, isWildcard, parseEngineAddress } from "../address.ts";
+import { dialled, isLoopback, isWildcard, parseEngineAddress } from "../address.ts";
 import type { Connector } from "../connectors/connector.ts";
 import type { Engine } from "./engine.ts";
 
@@ -20,5 +20,14 @@ export function warnIfUnreachable(connector: Connector, engine: Engine, fleet: r
   if (!distant) return;
   engine.warnOnce(
     `it is advertised as ${local}, which ${distant.name} on another host cannot reach. ${connector.loopbackFix}`,
+  );
+}
+
+/** For a proxy whose callback URL is a loopback one. */
+export function warnIfCallbackIsLocal(engine: Engine): void {
+  if (engine.role !== "decode" || isLoopback(dialled(engine.address.host))) return;
+  engine.warnOnce(
+    "it must call the proxy back, but the proxy listens on loopback, which another host cannot reach. " +
+      "Set --host 0.0.0.0, or give an address that reaches the proxy in --callback-url.",
   );
 }

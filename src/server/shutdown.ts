@@ -17,7 +17,7 @@ export interface ShutdownPlan {
 
 export async function shutDown(
   server: Server,
-  { watchdog, fleet, replyBudget, logger }: Services,
+  { watchdog, fleet, connector, callbacks, admission, replyBudget, logger }: Services,
   status: Status,
   { delayMs, drainMs, freePorts }: ShutdownPlan,
   hurry: AbortSignal,
@@ -25,11 +25,16 @@ export async function shutDown(
   status.isStopping = true;
   logger.info({ delay_ms: delayMs, drain_ms: drainMs }, "stopping");
   await waitUntil(() => hurry.aborted, delayMs);
+  const drainEnds = performance.now() + drainMs;
+  if (connector.order === "decode first") {
+    // Decode engines must still be able to call back, also for the requests that are queued.
+    await waitUntil(() => callbacks.size + admission.queued === 0 || hurry.aborted, drainMs);
+  }
   // HTTP's own `close` would also cut finished replies that callers are still reading.
   Listener.prototype.close.call(server);
   freePorts();
   const isDrained = () => watchdog.size === 0 && replyBudget.held === 0;
-  await waitUntil(() => isDrained() || hurry.aborted, drainMs);
+  await waitUntil(() => isDrained() || hurry.aborted, drainEnds - performance.now());
   watchdog.stopAll(
     new Fault("no_engine_available", "The proxy stopped before this request ended (--drain-timeout)."),
   );

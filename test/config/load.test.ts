@@ -110,6 +110,8 @@ test.each([
   ["--prefill p:1 --prefill p:2 --decode d:2", "share the bootstrap server"],
   ["--prefill p:1 name=a --decode d:2 name=a", "two engines are named a"],
   ["--connector moriio --prefill 0.0.0.0:1 --decode d:2", "wildcard"],
+  [`${pair} --connector nixl --dispatch concurrent`, "only mooncake and moriio can overlap"],
+  [`${pair} --connector moriio --transfer-mode read --dispatch concurrent`, "only in write mode"],
   [`${pair} --idle-timeout 0`, "or none"],
   [`${pair} --max-body-size 12parsecs`, "such as 64MiB"],
   [`${pair} --port`, "--port has no value"],

@@ -19,7 +19,7 @@ test.for([
     ["prefill a:1", "decode b:2", "decode b:3"],
   ],
   ["nixl --decoder-hosts b", ["prefill localhost:8100", "decode b:8200"]],
-  ["mooncake --prefiller-hosts a", ["prefill a:8001", "decode localhost:8002"]],
+  ["ascend --prefiller-hosts a", ["prefill a:8001", "decode localhost:8002"]],
   ["nixl --prefiller-ports 1 --decode b:2", ["decode b:2", "prefill localhost:1"]],
   ["nixl --prefiller-ports 1 --decode-dns b:2", ["prefill localhost:1"]],
 ])("--connector %s", async ([line, engines]) => {
@@ -53,7 +53,7 @@ test("a script's whole command line serves, with a warning for each flag that ha
   own,
 }) => {
   const [prefill, decode] = await Promise.all(
-    ["prefill", "decode"].map((role) => own(startEngine({ connector: "nixl", role }))),
+    ["prefill", "decode"].map((role) => own(startEngine({ connector: "ascend", role }))),
   );
   const idle = [
     "--max-retries 3",
@@ -62,7 +62,7 @@ test("a script's whole command line serves, with a warning for each flag that ha
     "--waiting-retry-interval 10",
     "--workers 1",
   ];
-  const line = `--connector nixl --prefiller-ports ${prefill.ports.http} --decoder-ports ${decode.ports.http} ${idle.join(" ")}`;
+  const line = `--connector ascend --prefiller-ports ${prefill.ports.http} --decoder-ports ${decode.ports.http} ${idle.join(" ")}`;
   const proxy = await own(startProxy(`${line} --log-level INFO`.split(" ")));
   await proxy.ready();
   expect((await ask(proxy.url, chat())).isComplete).toBe(true);

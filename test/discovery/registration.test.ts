@@ -111,6 +111,22 @@ describe.concurrent("registration", () => {
     await proxy.settlesOn("role", ["decode", "decode"]);
   });
 
+  test("P2P NCCL engines register and serve, but not with an IPv6 ZMQ address", async ({ own }) => {
+    const proxy = await own(startWatched(["--connector", "p2p-nccl", "--registration-port", "0"]));
+    const urls = [];
+    for (const role of ["prefill", "decode"]) {
+      const engine = await own(startEngine({ connector: "p2p-nccl", role }));
+      const message = messageOf(engine);
+      const sender = await own(connect(proxy, { routingId: message.zmq_address }));
+      await sender.send(encode({ ...message, zmq_address: "2001:db8::10:21001" }));
+      await proxy.says(`${engine.url}.*"2001:db8::10", an IPv6 address.*IPv4 VLLM_HOST_IP`);
+      sender.announce(message);
+      urls.push(engine.url);
+    }
+    await proxy.settlesOn("url", urls);
+    await expectAnswer(proxy);
+  });
+
   test("only allowed senders are heard, whatever their message claims", async ({ own }) => {
     const proxy = await own(startWatched([...moriio, "--registration-allow", "127.0.0.2/31"]));
     const [prefill, decode] = await startPair(own, "127.0.0.2");

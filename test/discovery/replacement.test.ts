@@ -48,7 +48,7 @@ async function startPair(own, options = {}) {
 }
 
 describe.concurrent("a changing fleet", () => {
-  test.for(["mooncake", "moriio"])(
+  test.for(["mooncake", "moriio", "p2p-nccl", "sglang", "ascend-layerwise"])(
     "replacing every %s engine under load, each the only one of its role, fails no request",
     async (connector, { own }) => {
       const { fleet, proxy } = await startPair(own, { connector, pace });
@@ -62,8 +62,7 @@ describe.concurrent("a changing fleet", () => {
           "url",
           [...fleet.keys()].map(({ url }) => url),
         );
-        expect([old.running, old.crashes]).toEqual([0, []]);
-        await until(() => old.pinned.size === 0);
+        expect([old.running, old.pinned.size, old.crashes]).toEqual([0, 0, []]);
         old.kill();
         await until(() => next.legs.length > 8);
       }
@@ -83,8 +82,7 @@ describe.concurrent("a changing fleet", () => {
       const next = await add(role);
       await proxy.admin("DELETE", `/admin/engines/${name}`);
       await until(async () => (await proxy.engines()).every((each) => each.name !== name));
-      expect(engine.running).toBe(0);
-      await until(() => engine.pinned.size === 0);
+      expect([engine.running, engine.pinned.size]).toEqual([0, 0]);
       engine.kill();
       await until(() => next.engine.legs.length > 0);
     }

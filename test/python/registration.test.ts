@@ -18,6 +18,7 @@ function startSender(endpoint, engine) {
 test.for([
   { connector: "moriio", mode: "write" },
   { connector: "moriio", mode: "read" },
+  { connector: "p2p-nccl", mode: "write" },
 ])(
   "pyzmq senders register $connector $mode engines, also with a restarted proxy",
   async (variant, { own }) => {
