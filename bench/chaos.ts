@@ -15,16 +15,16 @@ const { values } = parseArgs({
 });
 
 const rows = [];
-for (const { label, connector, mode } of variants) {
+for (const { label, connector, mode, dispatch } of variants) {
   for (const proxy of values.proxy) {
-    // vllm-router learns MoRIIO's addresses only through ZMQ registration, which the simulator lacks.
-    if (proxy === "vllm-router" && connector === "moriio") continue;
+    // vllm-router speaks no other connector without ZMQ registration, which the simulator lacks.
+    if (proxy === "vllm-router" && !["mooncake", "nixl"].includes(label)) continue;
     const sizes = {
       requests: Number(values.requests),
       seed: Number(values.seed),
       maxSeconds: Number(values["max-seconds"]),
     };
-    const result = await runChaos({ proxy, connector, mode, gapMs: 2000, ...sizes });
+    const result = await runChaos({ proxy, connector, mode, dispatch, gapMs: 2000, ...sizes });
     console.error(label, proxy, JSON.stringify(result));
     rows.push({ connector: label, proxy, ...result });
     const { wrong, hung, crashes, leaked, counted } = result;

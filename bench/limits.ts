@@ -75,7 +75,7 @@ const hostileShapes = {
 const checks = {
   async kill() {
     const rows = [];
-    for (const variant of variants)
+    for (const variant of variants.filter(({ dispatch }) => !dispatch))
       for (const role of ["prefill", "decode"]) rows.push(await killOne(variant, role));
     return rows;
   },

@@ -35,7 +35,9 @@ export class Faults {
       this.outages.push(outage);
       if (schedule.fraction() < 0.75) engine.kill();
       else engine.isFrozen = true;
-      await sleep(20 + schedule.below(300));
+      // Only a health check shows that a P2P NCCL engine has lost what was pushed to it.
+      const shortestMs = engine.options.connector === "p2p-nccl" && !engine.isFrozen ? 1200 : 20;
+      await sleep(shortestMs + schedule.below(300));
       engine.isFrozen = false;
       // This also restarts any that a proxy has crashed.
       for (const each of this.#engines) if (!each.engineId) await each.start();

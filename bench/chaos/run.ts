@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { SimulatedEngine } from "../../src/simulator/engine.ts";
 import { answerTo, readPrompt } from "../../src/simulator/model.ts";
-import { ask, chat } from "../../test/support/client.ts";
+import { ask, chatPath, requestTo } from "../../test/support/client.ts";
 import { until, workCounted } from "../../test/support/command.ts";
+import { pathsOf } from "../../test/support/variants.ts";
 import { contenders, startContender } from "../support/proxies.ts";
 import { seededRandom } from "../support/random.ts";
 import { Faults } from "./faults.ts";
@@ -20,7 +21,8 @@ const flags = {
 
 export interface ChaosOptions {
   readonly proxy: keyof typeof flags;
-  readonly connector: "mooncake" | "nixl" | "moriio";
+  readonly connector: string;
+  readonly dispatch?: string;
   readonly mode?: "write" | "read";
   readonly requests: number;
   readonly seed: number;
@@ -29,10 +31,10 @@ export interface ChaosOptions {
   readonly gapMs: number;
 }
 
-async function outcomeOf(url: string, request: object, leaveAfterMs: number | undefined) {
+async function outcomeOf(url: string, path: string, request: object, leaveAfterMs: number | undefined) {
   const signal = AbortSignal.timeout(leaveAfterMs ?? hangMs);
   try {
-    const { status, error, isComplete, text } = await ask(url, request, { signal });
+    const { status, error, isComplete, text } = await ask(url, request, { path, signal });
     if (status !== 200 || error) return "error";
     // Clients take a stream that merely ends for a whole answer.
     return isComplete && text === answerTo(request) ? "right" : "wrong";
@@ -46,6 +48,7 @@ export async function runChaos({
   proxy: name,
   connector,
   mode,
+  dispatch,
   requests,
   seed,
   maxSeconds,
@@ -63,7 +66,9 @@ export async function runChaos({
   const engines = await Promise.all(roles.map((role) => new SimulatedEngine({ ...options, role }).start()));
   const words = engines.map((engine) => engine.words);
   const deployment = { connector, mode, prefill: words.slice(0, 2), decode: words.slice(2) };
-  const proxy = await startContender(contenders[name], deployment, { flags: flags[name].split(" ") });
+  const proxy = await startContender(contenders[name], deployment, {
+    flags: `${flags[name]}${dispatch ? ` --dispatch ${dispatch}` : ""}`.split(" "),
+  });
   const faults = new Faults(engines, seededRandom(seed));
   const inflicting = faults.inflict(seededRandom(seed + 1), gapMs);
 
@@ -71,13 +76,15 @@ export async function runChaos({
   const lives = new Map<string, { from: number; to: number }>();
   const random = seededRandom(seed + 2);
   const endAt = performance.now() + 1000 * maxSeconds;
+  const paths = name === "pd-proxy" ? pathsOf(connector, mode) : [chatPath];
   let sent = 0;
   async function caller() {
     while (sent < requests && performance.now() < endAt) {
-      const request = chat(`Request ${sent++}`, { stream: random.fraction() < 0.7 });
+      const path = random.pick(paths);
+      const request = requestTo[path](`Request ${sent++}`, { stream: random.fraction() < 0.7 });
       const leaveAfterMs = random.fraction() < shareThatLeave ? random.below(50) : undefined;
       const from = performance.now();
-      const outcome = await outcomeOf(proxy.url, request, leaveAfterMs);
+      const outcome = await outcomeOf(proxy.url, path, request, leaveAfterMs);
       counts[outcome]++;
       lives.set(readPrompt(request).kv, { from, to: performance.now() });
       // Without a pause, quick refusals would use up the run during one outage.

@@ -9,7 +9,7 @@ import { type Call, msSince, type Upload } from "./call.ts";
 import type { Failover } from "./failover.ts";
 import { embeddedError, engineFailed, type Failure } from "./failure.ts";
 import type { HeldKv } from "./held-kv.ts";
-import { type Deadline, Leg, type LegRequest } from "./leg.ts";
+import { type Deadline, Leg, type LegOptions, type LegRequest } from "./leg.ts";
 import { readerFor } from "./reader.ts";
 
 export interface Answer {
@@ -24,8 +24,7 @@ export interface Answer {
   readonly isBatch?: boolean;
   readonly kv?: HeldKv;
   readonly deadline?: Deadline;
-  /** The reply is not read until this resolves. */
-  readonly gate?: Promise<void> | undefined;
+  readonly gate?: LegOptions["gate"];
 }
 
 /** A generation by one engine alone, with no transfer. */

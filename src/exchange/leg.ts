@@ -44,8 +44,8 @@ export interface LegOptions {
   readonly onLateReply?: (reply: Reply) => void;
   /** Keeps a leg that was given up open until its reply or its deadline. */
   readonly mustFinish?: boolean;
-  /** The reply is not read until this resolves. */
-  readonly gate?: Promise<void> | undefined;
+  /** Asked at the first token, which then waits for what it gives. An error does not wait. */
+  readonly gate?: (() => Promise<unknown> | undefined) | undefined;
 }
 
 /** A reply with status 200, or a failure. */
@@ -67,6 +67,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   readonly #startedAt = performance.now();
   #deadline: Deadline;
   #dueAt: number;
+  #gate: LegOptions["gate"];
   #resolve: ((result: LegResult) => void) | undefined;
   #upload: HeldBytes | undefined;
   #controller: Dispatcher.DispatchController | undefined;
@@ -88,6 +89,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.#services = services;
     this.#rank = rank;
     this.#options = options;
+    this.#gate = options.gate;
     this.#deadline = options.deadline;
     this.#dueAt = this.#startedAt + options.deadline.ms;
     this.result = new Promise((resolve) => {
@@ -164,17 +166,9 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     else controller.abort(closed);
   }
 
-  onResponseStart(
-    controller: Dispatcher.DispatchController,
-    status: number,
-    headers: IncomingHttpHeaders,
-  ): void {
+  onResponseStart(_controller: unknown, status: number, headers: IncomingHttpHeaders): void {
     if (status < 200) return;
-    const { relay, gate } = this.#options;
-    if (gate && status === 200) {
-      controller.pause();
-      void gate.then(() => controller.resume());
-    }
+    const { relay } = this.#options;
     const contentType = headers["content-type"]?.toString();
     if (relay && status === 200 && contentType?.startsWith("text/event-stream")) {
       this.#relay = new Relay(this.#rank.engine, contentType, relay);
@@ -189,13 +183,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
 
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
     this.#rank.engine.silentChecks = 0;
-    const relay = this.#relay;
-    if (!relay) this.#collect(chunk);
-    else if (this.#resolve) this.#follow(relay, controller, chunk);
-    else if (!this.#hasAnswered && relay.showsToken(chunk)) {
-      this.#hasAnswered = true;
-      this.#closeIfSafe(performance.now());
-    }
+    if (!this.#gate || !this.#waitsAtGate(controller, chunk)) this.#deliver(controller, chunk);
   }
 
   onResponseEnd(): void {
@@ -226,6 +214,31 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
       this.#settle({ ...failure, unsent });
     }
     this.#end();
+  }
+
+  #waitsAtGate(controller: Dispatcher.DispatchController, chunk: Buffer): boolean {
+    const isToken = this.#relay ? this.#relay.showsToken(chunk) : this.#head?.status === 200;
+    if (!isToken || /"(error"\s*:\s*[{"]|abort")/.test(chunk.toString("latin1"))) return false;
+    const opened = this.#gate?.();
+    this.#gate = undefined;
+    if (!opened) return false;
+    controller.pause();
+    void opened.then(() => {
+      if (this.#hasEnded) return;
+      this.#deliver(controller, chunk);
+      controller.resume();
+    });
+    return true;
+  }
+
+  #deliver(controller: Dispatcher.DispatchController, chunk: Buffer): void {
+    const relay = this.#relay;
+    if (!relay) this.#collect(chunk);
+    else if (this.#resolve) this.#follow(relay, controller, chunk);
+    else if (!this.#hasAnswered && relay.showsToken(chunk)) {
+      this.#hasAnswered = true;
+      this.#closeIfSafe(performance.now());
+    }
   }
 
   #collect(chunk: Buffer): void {

@@ -1,5 +1,6 @@
 // The orders in which the prefill leg runs while the decode leg is open.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import type { BodyIndex } from "../api/body-index.ts";
 import { type Params, parseParams } from "../connectors/params/parse.ts";
 import { checkKeys } from "../connectors/params/table.ts";
@@ -15,12 +16,14 @@ import { Prefilled } from "./prefilled.ts";
 /** The prefill leg's own deadline ends this wait. */
 const whilePrefilling: Deadline = { ms: Number.POSITIVE_INFINITY, missed: "", fix: "" };
 
+const soonMs = 50;
+
 /** Two open legs. The first to fail ends the wait for the other. */
 class Overlap {
   readonly #pairing: Pairing;
   #decodeLeg: Leg | undefined;
   #prefillLeg: Leg | undefined;
-  #hasSentPrefill = false;
+  #prefillEnded: Promise<void> | undefined;
   #isOver = false;
   #isUnspent = false;
 
@@ -30,19 +33,20 @@ class Overlap {
   }
 
   get hasSentPrefill(): boolean {
-    return this.#hasSentPrefill;
+    return this.#prefillEnded !== undefined;
   }
 
   setDeadline(deadline: Deadline): void {
     this.#decodeLeg?.restartDeadline(deadline);
   }
 
-  /** Resolves once the decode leg knows how the prefill ended. */
-  async sendPrefill(params: unknown): Promise<void> {
+  sendPrefill(params: unknown): void {
+    if (!this.#isOver && this.#pairing.call.upload) this.#prefillEnded ??= this.#runPrefill(params);
+  }
+
+  async #runPrefill(params: unknown): Promise<void> {
     const pairing = this.#pairing;
     const { call, failover, prefill, kv } = pairing;
-    if (this.#hasSentPrefill || this.#isOver || !call.upload) return;
-    this.#hasSentPrefill = true;
     this.setDeadline(whilePrefilling);
     // Unless the engines give up together, a decode engine keeps its blocks until the KV has arrived.
     const { leg, outcome } = pairing.sendPrefill(params, !call.services.connector.reportsFailedTransfer);
@@ -65,7 +69,7 @@ class Overlap {
     }
   }
 
-  async sendDecode(params: Params, deadline: Deadline, gate?: Promise<void>): Promise<Failure | undefined> {
+  async sendDecode(params: Params, deadline: Deadline): Promise<Failure | undefined> {
     const pairing = this.#pairing;
     const { call, failover, attempt, decode } = pairing;
     const { leg, result } = startAnswer(
@@ -73,7 +77,7 @@ class Overlap {
       failover,
       attempt,
       decode,
-      pairing.answer(params, { deadline, gate }),
+      pairing.answer(params, { deadline, gate: () => this.#prefillReplyIfNeeded() }),
     );
     this.#decodeLeg = leg;
     const failure = await result;
@@ -88,6 +92,16 @@ class Overlap {
     } else if (failure.engine === decode.engine && pairing.prefilled) pairing.doubtPrefill(failure);
     this.#prefillLeg?.interrupt(stopped());
     return failure;
+  }
+
+  /** The answer takes the prompt's logprobs from the prefill's reply, and its cache hits if they come soon. */
+  #prefillReplyIfNeeded(): Promise<unknown> | undefined {
+    const { generation, call } = this.#pairing;
+    if (!this.#prefillLeg) return undefined;
+    if (generation.needsInputLogprobs) return this.#prefillEnded;
+    return call.services.connector.limitsOwnPrefill
+      ? undefined
+      : Promise.race([this.#prefillEnded, sleep(soonMs)]);
   }
 
   #failDecode(failure: Failure): void {
@@ -119,13 +133,11 @@ export function canOverlap(pairing: Pairing): boolean {
 }
 
 export async function concurrently(pairing: Pairing): Promise<Failure | undefined> {
-  const { call, generation } = pairing;
-  const { connector } = call.services;
+  const { connector } = pairing.call.services;
   const params = connector.concurrentParams?.(pairing) as Record<"prefill" | "decode", Params>;
   const overlap = new Overlap(pairing);
-  const prefillEnded = overlap.sendPrefill(params.prefill);
-  const gate = generation.needsInputLogprobs ? prefillEnded : undefined;
-  const failure = await overlap.sendDecode(params.decode, whilePrefilling, gate);
+  overlap.sendPrefill(params.prefill);
+  const failure = await overlap.sendDecode(params.decode, whilePrefilling);
   if (failure?.engine && connector.fragileDecode && !pairing.prefilled)
     stranded(pairing).push(performance.now());
   return failure;
@@ -158,7 +170,7 @@ export async function decodeFirst(pairing: Pairing): Promise<Failure | undefined
     }
     pairing.moveTo(decode);
     keepPromise();
-    void overlap.sendPrefill(body.bytes);
+    overlap.sendPrefill(body.bytes);
   });
   const fix =
     "Set --callback-url to an address at which it reaches this replica, and check that --host is not loopback " +

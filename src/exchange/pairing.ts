@@ -11,7 +11,7 @@ import type { Attempt } from "./exchange.ts";
 import type { Failover } from "./failover.ts";
 import type { Failure, Reply } from "./failure.ts";
 import { HeldKv } from "./held-kv.ts";
-import { Leg, type LegOptions, type LegRequest } from "./leg.ts";
+import { Leg, type LegRequest } from "./leg.ts";
 import { Prefilled } from "./prefilled.ts";
 import { readerFor } from "./reader.ts";
 
@@ -103,7 +103,7 @@ export class Pairing implements Transfer {
   }
 
   /** The decode leg that fetches the KV. */
-  answer(params: unknown, options?: Pick<LegOptions, "gate"> & Pick<Answer, "deadline">): Answer {
+  answer(params: unknown, options?: Pick<Answer, "deadline" | "gate">): Answer {
     const { call, generation, kv } = this;
     return {
       path: generation.api.path,

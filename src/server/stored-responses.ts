@@ -20,7 +20,8 @@ function unknownId(field: string, id: string): Fault {
 
 export function engineStoring({ fleet }: Services, field: string, id: string): Engine {
   const name = holderOf(id);
-  const engine = fleet.engines.find((each) => each.role === "decode" && each.name === name);
+  // An engine whose settings changed shares its name with its replacement while it leaves.
+  const engine = fleet.engines.findLast((each) => each.role === "decode" && each.name === name);
   if (!engine) throw unknownId(field, id);
   return engine;
 }

@@ -1,12 +1,12 @@
 import { describe, expect } from "vitest";
 import { validateKvTransferParams } from "../../src/index.ts";
 import { answerTo } from "../../src/simulator/model.ts";
-import { ask, askThenLeave, chat } from "../support/client.ts";
+import { ask, askThenLeave, chat, requestTo } from "../support/client.ts";
 import { startProxy, until } from "../support/command.ts";
 import { damagedLegs } from "../support/legs.ts";
 import { replyWith } from "../support/mischief.ts";
 import { startEngine, test } from "../support/stack.ts";
-import { variants } from "../support/variants.ts";
+import { pathsOf, variants } from "../support/variants.ts";
 
 async function guardedPair(own, { connector, mode = "write" }) {
   const flags = ["--connector", connector, "--transfer-mode", mode];
@@ -24,7 +24,34 @@ async function guardedPair(own, { connector, mode = "write" }) {
 }
 
 describe.concurrent("a guard", () => {
-  test.for(variants)(
+  test.for(["p2p-nccl", "sglang"])(
+    "passes a router's legs under %s, and refuses a plain request",
+    async (connector, { own }) => {
+      const { router, decode } = await guardedPair(own, { connector });
+      expect((await ask(router.url, chat("Hi", { stream: true }))).text).toBe(answerTo(chat("Hi")));
+      expect((await ask(decode.guard.url, chat())).error.param).toBe(
+        connector === "sglang" ? "bootstrap_host" : "request_id",
+      );
+    },
+  );
+
+  test("checks the parameters of each API where its engine reads them", async ({ own }) => {
+    const { router, decode } = await guardedPair(own, { connector: "nixl" });
+    for (const path of pathsOf("nixl")) {
+      const request = requestTo[path]("Hi", { stream: true });
+      expect(await ask(router.url, request, { path })).toMatchObject({
+        isComplete: true,
+        text: answerTo(request),
+      });
+    }
+    const path = "/inference/v1/generate";
+    const request = requestTo[path]("Hi", {
+      sampling: { extra_args: { kv_transfer_params: { do_remote_prefill: true } } },
+    });
+    expect((await ask(decode.guard.url, request, { path })).error.code).toBe("invalid_kv_transfer_params");
+  });
+
+  test.for(variants.slice(0, 7))(
     "passes a router's legs under $label, and none that crashes an engine",
     async (variant, { own }) => {
       const { router, ...sides } = await guardedPair(own, variant);

@@ -1,21 +1,25 @@
 // The suite that every connector passes. Numbers are those of the requirements on vLLM's HTTP surface.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import OpenAI from "openai";
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { validateKvTransferParams } from "../../src/index.ts";
 import { answerTo } from "../../src/simulator/model.ts";
-import { chat, chatPath } from "../support/client.ts";
+import { askThenLeave, chat, chatPath } from "../support/client.ts";
+import { until } from "../support/command.ts";
 import { once } from "../support/mischief.ts";
 import { startStack } from "../support/stack.ts";
 import { variants } from "../support/variants.ts";
+import { apiSuite } from "./api-suite.ts";
 
-describe.each(variants)("$label", ({ connector, mode }) => {
+describe.each(variants)("$label", ({ connector, mode, dispatch, refuses }) => {
   let stack: Awaited<ReturnType<typeof startStack>>;
   let client: OpenAI;
   beforeAll(async () => {
     stack = await startStack({
       connector,
       mode,
+      dispatch,
       engine: { contextLength: 100_000 },
       prefill: { pace: { cachedTokens: 2 } },
     });
@@ -24,6 +28,9 @@ describe.each(variants)("$label", ({ connector, mode }) => {
   beforeEach(() => stack.forget());
   afterAll(() => stack.stop());
 
+  const isSglang = connector === "sglang";
+  const expectTransfers = (count) =>
+    expect(stack.engines.map(({ legs }) => legs.length)).toEqual([count, count]);
   const tools = [{ type: "function", function: { name: "note", parameters: { type: "object" } } }];
 
   test("the openai client gets chat and completions, streamed and not", async () => {
@@ -37,7 +44,7 @@ describe.each(variants)("$label", ({ connector, mode }) => {
     for await (const { choices } of await client.completions.create({ ...completion, stream: true }))
       text += choices[0].text;
     expect(text).toBe(answerTo(completion));
-    expect(stack.decode.legs.map(({ params }) => params.do_remote_prefill)).toEqual([true, true, true, true]);
+    expectTransfers(4);
     await stack.expectAtRest();
   });
 
@@ -52,7 +59,7 @@ describe.each(variants)("$label", ({ connector, mode }) => {
         text: answerTo(request),
       });
     }
-    expect(stack.decode.legs.map(({ params }) => params.do_remote_prefill)).toEqual([true, true]);
+    expectTransfers(2);
   });
 
   test("the openai client throws on the engine's errors, on ours, and on a cut stream", async () => {
@@ -69,14 +76,30 @@ describe.each(variants)("$label", ({ connector, mode }) => {
     await stack.expectAtRest();
   });
 
+  test.each([0, 30, 60, 90])("a caller that leaves after %s ms leaves nothing behind", async (ms) => {
+    for (const engine of stack.engines)
+      Object.assign(engine.pace, { queueMs: 20, prefillMs: 20, tokenMs: 5 });
+    const leaves = [true, false].map((stream) => askThenLeave(stack.proxy.url, chat("Hi", { stream })));
+    await until(() => stack.legs().length >= 2);
+    await sleep(ms);
+    for (const leave of leaves) leave();
+    await stack.expectAtRest();
+    for (const engine of stack.engines) Object.assign(engine.pace, { queueMs: 0, prefillMs: 0, tokenMs: 0 });
+  });
+
   test("both legs pass the checks that a guard applies", async () => {
     await stack.ask(chat());
-    for (const [leg, [{ params, headers }]] of [
+    for (const [leg, [{ params, headers, body }]] of [
       ["prefill", stack.prefill.legs],
       ["decode", stack.decode.legs],
     ]) {
       const options = { connector, transferMode: mode, requestId: headers["x-request-id"] };
-      expect(validateKvTransferParams(params, options)).toEqual({ valid: true, leg, problems: [] });
+      const { model: _model, messages: _messages, ...members } = body;
+      expect(validateKvTransferParams(isSglang ? members : params, { ...options, leg })).toEqual({
+        valid: true,
+        leg,
+        problems: [],
+      });
     }
   });
 
@@ -92,33 +115,36 @@ describe.each(variants)("$label", ({ connector, mode }) => {
     for (const { raw } of stack.legs()) for (const member of kept) expect(raw.includes(member)).toBe(true);
   });
 
-  test("5, 6: the prefill leg is one whole token that ends by length, and the decode leg is the caller's", async () => {
-    const shaping = {
-      tools,
-      response_format: { type: "json_object" },
-      cache_salt: "s",
-      logprobs: true,
-      top_logprobs: 2,
-    };
-    const limits = {
-      max_tokens: 9,
-      max_completion_tokens: 8,
-      min_tokens: 3,
-      stop: ["x"],
-      stop_token_ids: [7],
-    };
-    const request = chat("Hi", {
-      ...shaping,
-      ...limits,
-      stream: true,
-      stream_options: { include_usage: true },
-    });
-    await stack.ask(request);
-    const kv_transfer_params = expect.any(Object);
-    const one = { max_tokens: 1, max_completion_tokens: 1, min_tokens: 1, ignore_eos: true, stream: false };
-    expect(stack.prefill.legs[0].body).toEqual(chat("Hi", { ...shaping, ...one, kv_transfer_params }));
-    expect(stack.decode.legs[0].body).toEqual({ ...request, kv_transfer_params });
-  });
+  test.skipIf(isSglang)(
+    "5, 6: the prefill leg is one whole token that ends by length, and the decode leg is the caller's",
+    async () => {
+      const shaping = {
+        tools,
+        response_format: { type: "json_object" },
+        cache_salt: "s",
+        logprobs: true,
+        top_logprobs: 2,
+      };
+      const limits = {
+        max_tokens: 9,
+        max_completion_tokens: 8,
+        min_tokens: 3,
+        stop: ["x"],
+        stop_token_ids: [7],
+      };
+      const request = chat("Hi", {
+        ...shaping,
+        ...limits,
+        stream: true,
+        stream_options: { include_usage: true },
+      });
+      await stack.ask(request);
+      const kv_transfer_params = connector === "p2p-nccl" ? undefined : expect.any(Object);
+      const one = { max_tokens: 1, max_completion_tokens: 1, min_tokens: 1, ignore_eos: true, stream: false };
+      expect(stack.prefill.legs[0].body).toEqual(chat("Hi", { ...shaping, ...one, kv_transfer_params }));
+      expect(stack.decode.legs[0].body).toEqual({ ...request, kv_transfer_params });
+    },
+  );
 
   test.each([1, 5, null])("a token limit of %s reaches the decode engine unchanged", async (max_tokens) => {
     expect((await stack.ask(chat("Hi", { max_tokens }))).text).toBe(
@@ -130,12 +156,12 @@ describe.each(variants)("$label", ({ connector, mode }) => {
     "a first token that stops still transfers",
     async (request) => {
       expect(await stack.ask(request)).toMatchObject({ status: 200, text: "" });
-      expect(stack.decode.legs[0].params.do_remote_prefill).toBe(true);
+      expectTransfers(1);
       await stack.expectAtRest();
     },
   );
 
-  test.each([false, true])(
+  test.skipIf(isSglang).each([false, true])(
     "the reply has the prefill's cached_tokens and no parameters (stream %s)",
     async (stream) => {
       const reply = await stack.ask(
@@ -149,7 +175,7 @@ describe.each(variants)("$label", ({ connector, mode }) => {
     },
   );
 
-  test.each([
+  test.for([
     ["several_choices", chatPath, chat("Hi", { n: 2 })],
     ["beam_search", chatPath, chat("Hi", { use_beam_search: true })],
     ["prompt_logprobs", chatPath, chat("Hi", { prompt_logprobs: 0 })],
@@ -159,7 +185,9 @@ describe.each(variants)("$label", ({ connector, mode }) => {
     ["several_prompts", "/v1/completions", { prompt: ["a", "b"] }],
     ["several_prompts", "/v1/completions", { prompt: [[1], [2]] }],
     ["several_prompts", "/v1/completions", { prompt: "a", prompt_embeds: "AAAA" }],
-  ])("8: %s is not split (%s)", async (reason, path, request) => {
+  ])("8: %s is not split (%s)", async ([reason, path, request], { skip }) => {
+    // SGLang takes batches.
+    if (isSglang && reason === "several_prompts") return skip();
     const counted = () => stack.proxy.metric("fallbacks_total", reason);
     const before = await counted();
     const reply = await stack.ask(
@@ -167,7 +195,7 @@ describe.each(variants)("$label", ({ connector, mode }) => {
       { path },
     );
     expect(stack.prefill.legs).toEqual([]);
-    if (connector === "moriio") {
+    if (refuses) {
       expect([reply.status, reply.error.code, stack.decode.legs]).toEqual([400, "cannot_disaggregate", []]);
       return;
     }
@@ -187,11 +215,13 @@ describe.each(variants)("$label", ({ connector, mode }) => {
     expect(stack.prefill.legs).toHaveLength(1);
   });
 
-  test.each([{ max_tokens: 100_000 }, { stop: ["a", "b", "c", "d", "e"] }])(
-    "%j, which only the decode engine refuses, is its 400 and leaves nothing behind",
+  test.each([{ max_tokens: 100_000 }, { temperature: -1 }, { stop: ["a", "b", "c", "d", "e"] }])(
+    "%j, which an engine refuses, is its 400 and leaves nothing behind",
     async (fields) => {
       expect(await stack.ask(chat("Hi", fields))).toMatchObject({ status: 400, error: { code: 400 } });
       await stack.expectAtRest();
     },
   );
+
+  apiSuite(() => stack, { connector, mode, refuses });
 });

@@ -4,11 +4,11 @@ import { askThenLeave, chat, open } from "../support/client.ts";
 import { until } from "../support/command.ts";
 import { silence } from "../support/mischief.ts";
 import { test } from "../support/stack.ts";
-import { variants } from "../support/variants.ts";
+import { sequentialVariants } from "../support/variants.ts";
 
 const long = (stream) => chat("Hi", { stream, ignore_eos: true, max_tokens: 100_000 });
 
-describe.concurrent.each(variants)("a caller that leaves under $label", (variant) => {
+describe.concurrent.each(sequentialVariants)("a caller that leaves under $label", (variant) => {
   test("in the queue or during the prefill costs no decode leg", async ({ start }) => {
     const stack = await start({
       ...variant,

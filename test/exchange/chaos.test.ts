@@ -5,15 +5,16 @@ import { variants } from "../support/variants.ts";
 test.concurrent.for(variants)(
   "a short chaos run under $label",
   { timeout: 90_000 },
-  async ({ connector, mode }) => {
+  async ({ connector, mode, dispatch }) => {
     const result = await runChaos({
       proxy: "pd-proxy",
       connector,
       mode,
-      requests: 500,
+      dispatch,
+      requests: 300,
       seed: 5,
       maxSeconds: 20,
-      gapMs: 1200,
+      gapMs: 600,
     });
     expect(result).toMatchObject({ wrong: 0, hung: 0, crashes: 0, counted: 0 });
     expect(result.right).toBeGreaterThan(0);

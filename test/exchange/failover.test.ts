@@ -7,13 +7,13 @@ import { chat } from "../support/client.ts";
 import { until } from "../support/command.ts";
 import { once, replyWith, reset, silence, streamOf } from "../support/mischief.ts";
 import { test } from "../support/stack.ts";
-import { variants } from "../support/variants.ts";
+import { sequentialVariants } from "../support/variants.ts";
 
 const streamed = chat("Hi", { stream: true });
 const error = (code) => ({ error: { message: "At 192.0.2.7:5600, trouble", type: "T", code } });
 const errorEvent = (code) => streamOf(`data: ${JSON.stringify(error(code))}\n\ndata: [DONE]\n\n`);
 
-describe.concurrent.each(variants)("$label", (variant) => {
+describe.concurrent.each(sequentialVariants)("$label", (variant) => {
   test("each failure before the first token is retried on another engine", async ({ start }) => {
     const stack = await start({ ...variant, prefills: 2, decodes: 2, flags: ["--first-token-timeout", "1"] });
     const failures = [

@@ -34,7 +34,15 @@ export async function startStack(options = {}) {
     }),
   );
   const proxy = await startProxy(
-    ["--connector", connector, "--transfer-mode", mode, ...engineArgs, ...flags],
+    [
+      "--connector",
+      connector,
+      "--transfer-mode",
+      mode,
+      ...engineArgs,
+      ...flags,
+      ...(options.dispatch ? ["--dispatch", options.dispatch] : []),
+    ],
     { env },
   );
   await proxy.ready();
