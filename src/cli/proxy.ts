@@ -7,25 +7,17 @@ import type { Secrets } from "../config/secrets.ts";
 import type { proxySettings } from "../config/settings.ts";
 import { toMs } from "../config/values.ts";
 import type { Connector } from "../connectors/connector.ts";
-import { Callbacks } from "../exchange/callbacks.ts";
-import type { Deadlines, Services } from "../exchange/services.ts";
-import { Watchdog } from "../exchange/watchdog.ts";
 import { warnIfCallbackIsLocal } from "../fleet/advertised.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
-import { Fleet } from "../fleet/fleet.ts";
-import { Admission } from "../scheduler/admission.ts";
-import { policies } from "../scheduler/policies.ts";
-import { RetryBudget } from "../scheduler/retry-budget.ts";
-import { Scheduler } from "../scheduler/scheduler.ts";
 import { Access } from "../server/access.ts";
 import { guardRoutes, serveRoutes } from "../server/routes.ts";
 import { createServer } from "../server/server.ts";
 import { shutDown } from "../server/shutdown.ts";
 import type { Logger } from "../telemetry/log.ts";
-import { Metrics } from "../telemetry/metrics.ts";
 import { startDiscovery } from "./discovery.ts";
 import { listen } from "./listen.ts";
 import { type Reloadable, reload } from "./reload.ts";
+import { buildServices } from "./services.ts";
 
 export type ProxySettings = Omit<Loaded<typeof proxySettings>, "prefill" | "decode">;
 
@@ -45,52 +37,6 @@ export interface RunningProxy {
   reload(): Promise<void>;
   /** Drains and closes. Aborting `hurry` skips what is left of the delay and the drain. */
   stop(hurry: AbortSignal): Promise<void>;
-}
-
-function deadlinesFrom(settings: ProxySettings, connector: Connector): Deadlines {
-  return {
-    queue: toMs(settings.queue_timeout),
-    // Whoever bounds the wait for a first token, and not the prefill, means to bound that too.
-    prefill: toMs(settings.prefill_timeout ?? settings.first_token_timeout ?? 600),
-    firstToken: toMs(settings.first_token_timeout ?? 120),
-    idle: toMs(settings.idle_timeout),
-    request: toMs(settings.request_timeout),
-    heartbeat: toMs(settings.heartbeat_interval),
-    kvHold: toMs(settings.kv_hold_timeout ?? connector.holdSeconds),
-  };
-}
-
-function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, logger: Logger): Services {
-  const { settings, secrets, connector } = options;
-  const fleet = new Fleet({
-    connector: options.guarded ? undefined : connector,
-    authorization: secrets.engineAuthorization,
-    ca: secrets.engineCa,
-    connectTimeoutMs: toMs(settings.connect_timeout),
-    maxDetachedLegs: settings.max_detached_legs,
-    logger,
-  });
-  const admission = new Admission(settings.max_in_flight, settings.max_queued);
-  const replyBudget = new ByteBudget(
-    Math.max(settings.max_held_bytes, ByteBudget.toFit(settings.max_reply_size)),
-  );
-  const metrics = new Metrics({ engines: fleet.engines, admission, budgets: [bodyBudget, replyBudget] });
-  fleet.listen({ left: (engine) => void metrics.forget(engine) });
-  return {
-    connector,
-    fleet,
-    admission,
-    replyBudget,
-    logger,
-    scheduler: new Scheduler(fleet.engines, policies[settings.policy]),
-    dispatch: settings.dispatch,
-    callbacks: new Callbacks(settings.callback_url),
-    retryBudget: new RetryBudget(),
-    watchdog: new Watchdog(),
-    deadlines: deadlinesFrom(settings, connector),
-    maxReplyBytes: settings.max_reply_size,
-    metrics,
-  };
 }
 
 export async function startProxy(options: ProxyOptions, logger: Logger): Promise<RunningProxy> {

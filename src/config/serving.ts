@@ -38,6 +38,11 @@ export async function loadServing(
     ...scriptListings(settings, givenKeys.includes("connector"), isProvidedFor),
   ];
   checkDispatch(settings, connector, locate);
+  if (settings.fallback === "decode-only" && !connector.takesPlainRequest) {
+    throw new ConfigError(
+      `${locate(["fallback"])} is decode-only, but a ${connector.name} decode engine cannot take a request alone. Remove it.`,
+    );
+  }
   checkDiscovery(settings, connector, locate);
   buildFleet(listings, connector);
   requireBothRoles(listings, settings);

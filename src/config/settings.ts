@@ -93,6 +93,20 @@ export const proxySettings = {
   log_level: withDefault(values.logLevel, "info", "info logs every request; or warn, error, silent"),
 } satisfies Record<string, Setting>;
 
+export const linkSettings = {
+  fallback: withDefault(
+    choice(["none", "decode-only"]),
+    "none",
+    "decode-only serves requests unsplit when no link works",
+  ),
+  probe: withDefault(
+    values.onOff,
+    "false",
+    "Send link checks even where a bad link or role can stop an engine",
+  ),
+  skip_link_checks: withDefault(values.onOff, "false", "Send no link checks, and take every link to work"),
+} satisfies Record<string, Setting>;
+
 export const discoverySettings = {
   registration_port: optional(listenPort, "Port on which MoRIIO or P2P NCCL engines register over ZMQ"),
   registration_host: optional(values.listenHost, "Address for that port, if not every interface"),
@@ -137,7 +151,7 @@ export const scriptSettings = {
   ...idleScriptSettings,
 } satisfies Record<string, Setting>;
 
-export const settings = { ...proxySettings, ...discoverySettings, ...scriptSettings };
+export const settings = { ...proxySettings, ...linkSettings, ...discoverySettings, ...scriptSettings };
 
 /** Their values are never shown, and an empty one is a mistake and not a way to turn them off. */
 export const secretKeys = ["api_key", "admin_token"];

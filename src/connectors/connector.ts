@@ -57,6 +57,16 @@ export interface VersionFault {
   readonly fix: string;
 }
 
+/** What a reply says about its engine's block size. */
+export interface BlockCount {
+  /** The ids in the longest KV cache group. */
+  readonly ids: number;
+  readonly leastTokens: number | undefined;
+  readonly mostTokens: number | undefined;
+  /** Where the engine states it. */
+  readonly size: number | undefined;
+}
+
 /** What a prefill's reply leads to. */
 export type Handoff =
   | { readonly kind: "invalid"; readonly problems: readonly Problem[] }
@@ -68,6 +78,7 @@ export type Handoff =
       /** The decode leg's parameters; a Buffer is JSON to forward as it is. */
       params(transfer: Transfer): Params | Buffer | undefined;
       readonly reported?: Params;
+      readonly blocks?: BlockCount;
       readonly warnings?: readonly string[];
     };
 
@@ -75,6 +86,7 @@ export interface FoundRank {
   readonly rank: number;
   readonly engineId: string;
   readonly workerHosts: readonly string[];
+  readonly workerPorts: readonly number[];
 }
 
 export interface Connector {
@@ -107,6 +119,8 @@ export interface Connector {
   readonly matchesByRequestId?: true;
   /** Whether a prefill leaves its KV on the decode engine, where a leg that finds none freezes the engine. */
   readonly pushesKv?: true;
+  /** Whether a decode leg on a bad link stops the whole engine. */
+  readonly badLinkFreezes?: boolean;
   /** Whether one pair of legs can serve a list of prompts. */
   readonly takesBatches?: true;
   /** Whether a prefill engine stops after one token by itself, and is sent the caller's whole request. */

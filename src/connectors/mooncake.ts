@@ -89,13 +89,15 @@ export const mooncake: Connector = {
     read(reply) {
       const ranks = Object.entries(queryReply.safeParse(reply).data ?? {});
       if (ranks.length === 0 || ranks.length > maxSize) return undefined;
-      return ranks.map(([rank, { engine_id, worker_addr = {} }]) => ({
-        rank: Number(rank),
-        engineId: engine_id,
-        workerHosts: Object.values(worker_addr)
-          .flatMap((stages) => Object.values(stages))
-          .map((address) => bare(address.replace(/^\w+:\/\/|:\d+$/g, ""))),
-      }));
+      return ranks.map(([rank, { engine_id, worker_addr = {} }]) => {
+        const workers = Object.values(worker_addr).flatMap((stages) => Object.values(stages));
+        return {
+          rank: Number(rank),
+          engineId: engine_id,
+          workerHosts: workers.map((address) => bare(address.replace(/^\w+:\/\/|:\d+$/g, ""))),
+          workerPorts: workers.map((address) => Number(address.split(":").at(-1))),
+        };
+      });
     },
     fix:
       "Give the engine's VLLM_MOONCAKE_BOOTSTRAP_PORT after its URL in --prefill, check that it runs as " +

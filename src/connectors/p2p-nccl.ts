@@ -54,6 +54,7 @@ export const p2pNccl: Connector = {
   pinsPrefillRank: false,
   matchesByRequestId: true,
   pushesKv: true,
+  badLinkFreezes: true,
   silentDecodeFix:
     "Run both engines with VLLM_DISABLE_REQUEST_ID_RANDOMIZATION=1, and check that each one's remote_host and " +
     "remote_port are its VLLM_HOST_IP and kv_port. A decode engine that waits for KV needs a restart.",

@@ -5,7 +5,7 @@ import type { PrefillReply } from "../api/replies.ts";
 import type { Connector, Handoff, Peer } from "./connector.ts";
 import { isAbsent, isParams, type Params, parseParams } from "./params/parse.ts";
 import { checkKeys, type KeyTable } from "./params/table.ts";
-import { invalid, missingParams } from "./prefill-reply.ts";
+import { countBlocks, invalid, missingParams } from "./prefill-reply.ts";
 
 export const unaddressedPrefill = {
   do_remote_decode: true,
@@ -44,5 +44,5 @@ export function forwardReply(reply: PrefillReply, keys: KeyTable, engineConnecto
   const problems = checkKeys(keys, params);
   if (problems.length > 0) return invalid(...problems);
   const reported = { remote_host: params.remote_host, remote_port: params.remote_port };
-  return { kind: "transfer", params: () => json, reported };
+  return { kind: "transfer", params: () => json, reported, blocks: countBlocks(params, reply.promptTokens) };
 }

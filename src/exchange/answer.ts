@@ -87,6 +87,8 @@ export function startAnswer(...[call, failover, attempt, rank, answer]: AnswerAr
   const commit = () => {
     attempt.decode_ms = msSince(sentAt);
     if (answer.reader) failover.succeeded(rank.engine);
+    rank.engine.reachedAt = Math.max(rank.engine.reachedAt, sentAt);
+    answer.kv?.link?.worked(sentAt);
     answer.kv?.letGo();
     call.commit();
   };
@@ -95,7 +97,11 @@ export function startAnswer(...[call, failover, attempt, rank, answer]: AnswerAr
   const result = leg.result.then((ending): Failure | undefined => {
     call.waitingOn = undefined;
     if (ending === "relayed") return undefined;
-    if (ending.kind) return ending;
+    if (ending.kind) {
+      const mayBeLink = !call.committed && (ending.kind === "broken" || ending.kind === "timeout");
+      if (mayBeLink) answer.kv?.link?.suspect(ending.kind === "broken" ? "failure" : "silent stream", sentAt);
+      return ending;
+    }
     const { body, contentType } = ending.reply;
     const read = answer.reader ? readReply(body, answer.reader, answer.isBatch === true) : [body];
     if (!read) return engineFailed(rank.engine, "sent a reply that is not a JSON object");

@@ -1,11 +1,10 @@
 import { randomUUID } from "node:crypto";
-import type { ServerResponse } from "node:http";
 import type { BodyIndex } from "../api/body-index.ts";
 import type { HeldBytes } from "../api/byte-budget.ts";
 import { Fault } from "../faults/fault.ts";
 import type { AttemptRecord, RequestRecord } from "../telemetry/record.ts";
 import { type Failure, stopped } from "./failure.ts";
-import { Responder } from "./responder.ts";
+import { type Outlet, Responder } from "./responder.ts";
 import type { Services } from "./services.ts";
 import type { Watched } from "./watchdog.ts";
 
@@ -36,6 +35,8 @@ export class Call implements Watched {
   /** Dropped at the first token, so that a long stream does not keep its prompt. */
   upload: Upload | undefined;
   waitingOn: Wait | undefined;
+  /** Set for a request of the proxy's own, which is no traffic and sees the engines' replies as they are. */
+  check: { prefillReply?: BodyIndex } | undefined;
   /** Set once the caller has left or been told that the request is over. */
   stopped: Failure | undefined;
   /** Set at the first token, after which nothing is retried. */
@@ -45,7 +46,7 @@ export class Call implements Watched {
   #lastHeartbeatAt = this.#arrivedAt;
   #finished = false;
 
-  constructor(services: Services, route: string, response: ServerResponse) {
+  constructor(services: Services, route: string, response: Outlet) {
     this.services = services;
     this.responder = new Responder(response, { "x-request-id": this.id }, services.replyBudget);
     this.record = { request_id: this.id, route, outcome: "ok", attempts: [] };
@@ -129,6 +130,7 @@ export class Call implements Watched {
     this.#finished = true;
     this.#dropUpload();
     services.watchdog.delete(this);
+    if (this.check) return;
     // 499 is nginx's number for a caller that left before any status.
     record.status = this.responder.status ?? 499;
     record.total_ms = msSince(this.#arrivedAt);

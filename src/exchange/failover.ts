@@ -34,12 +34,7 @@ export class Failover implements Wishes {
   }
 
   canPair(prefill: Engine, decode: Engine): boolean {
-    const { models } = decode;
-    return (
-      decode.role === "decode" &&
-      models.mayServe(this.#model) &&
-      prefill.models.sharesBase(models, this.#model)
-    );
+    return this.#sharesModel(prefill, decode) && !this.#services.links.faultOf(prefill, decode);
   }
 
   accepts(engine: Engine): boolean {
@@ -107,13 +102,23 @@ export class Failover implements Wishes {
     return { kind: "stopped", summary, fault: new Fault("no_engine_available", summary) };
   }
 
+  #sharesModel(prefill: Engine, decode: Engine): boolean {
+    const model = this.#model;
+    if (decode.role !== "decode" || !prefill.models.mayServe(model)) return false;
+    return decode.models.mayServe(model) && prefill.models.sharesBase(decode.models, model);
+  }
+
   #explainMissing(role: Role): string {
-    const { fleet } = this.#services;
+    const { fleet, links } = this.#services;
     const named = this.named?.[0]?.engine;
+    const suits = (prefill: Engine, decode: Engine) =>
+      (named ?? prefill) === prefill && this.#sharesModel(prefill, decode);
+    const brokenLinks = links.explainNone(fleet.engines, suits);
     if (named && role === "prefill") {
       return `The prefill engine that kv_transfer_params names, ${named.name}, is not usable for this request.`;
     }
     if (!fleet.hasUsable(role)) return fleet.explainMissing(role);
+    if (brokenLinks) return brokenLinks;
     const model =
       this.#model === undefined ? "the prefill engines' model" : `the model ${shorten(this.#model)}`;
     return `No usable ${role} engine serves ${model}${role === "decode" ? " on the same base model" : ""}. Start one that does.`;

@@ -5,6 +5,7 @@ import { type EngineError, readError } from "../api/replies.ts";
 import { Fault } from "../faults/fault.ts";
 import { type Problem, shorten } from "../faults/problem.ts";
 import type { Engine, Outage } from "../fleet/engine.ts";
+import { describeFault, type Link, type LinkFault } from "../fleet/links.ts";
 
 /** An engine's whole reply. */
 export interface Reply {
@@ -60,6 +61,13 @@ export function engineFailed(engine: Engine, what: string, kind: FailureKind = "
 export function timedOut(engine: Engine, what: string, ms: number, fix: string): Failure {
   const summary = `${named(engine)} ${what} within ${ms / 1000} s. ${fix}`;
   return { kind: "timeout", engine, summary, fault: new Fault("engine_timeout", summary) };
+}
+
+/** Neither engine is to blame, and both stay in use on their other links. */
+export function linkBroken({ prefill, decode }: Link, fault: LinkFault): Failure {
+  const summary = describeFault(prefill, decode, fault);
+  const code = fault.sign === "hang" ? "engine_timeout" : "engine_failed";
+  return { kind: "lost", engine: decode, summary, fault: new Fault(code, summary) };
 }
 
 export function unreachable(engine: Engine, { outage, reason }: { outage: Outage; reason: string }): Failure {

@@ -1,11 +1,14 @@
 import type { Engine } from "../fleet/engine.ts";
-import { engineFailed, type Failure } from "./failure.ts";
+import type { Link } from "../fleet/links.ts";
+import { engineFailed, type Failure, linkBroken } from "./failure.ts";
 import type { Services } from "./services.ts";
 
 // A decode engine that got the KV just before the prefill engine was lost has this long to show it.
 const lastChanceMs = 1000;
 // An engine that is shutting down refuses connections while its workers still confirm transfers.
 const windDownMs = 10_000;
+// A decode leg that is silent for this long has its link checked.
+const stallMs = 2000;
 
 /** KV that a prefill engine holds for a decode leg, and what follows for that leg. */
 export class HeldKv {
@@ -18,8 +21,10 @@ export class HeldKv {
   readonly #receiverDeaths: number | undefined;
   /** Set while an open decode leg may fetch the KV, which must then not be released as well. */
   isOffered = false;
+  /** Unset for a guard, and for a check of the link itself. */
+  link: Link | undefined;
   #since: number | undefined;
-  #wasNeverMade = false;
+  #mayClose = false;
   #isCounted = true;
   #lostAt: number | undefined;
   #goneAt: number | undefined;
@@ -44,8 +49,9 @@ export class HeldKv {
     this.#deaths = this.#holder?.deaths;
   }
 
-  markNeverMade(): void {
-    this.#wasNeverMade = true;
+  /** For KV that was never made, or a leg that its engine is known to have scheduled. */
+  allowClosing(): void {
+    this.#mayClose = true;
   }
 
   /** The request no longer needs the prefill engine. */
@@ -75,7 +81,7 @@ export class HeldKv {
   /** Closing makes the decode engine release the KV, and the prefill's confirmation of that crashes it. */
   forbidsClosing(now: number): boolean {
     const { connector, deadlines } = this.#services;
-    if (!connector.fragileDecode || this.#wasNeverMade) return false;
+    if (!connector.fragileDecode || this.#mayClose) return false;
     if (now - (this.#since ?? now) >= deadlines.kvHold) return false;
     if (!this.isGone) return true;
     this.#goneAt ??= now;
@@ -83,7 +89,27 @@ export class HeldKv {
   }
 
   /** A reason to stop waiting for a decode leg whose KV may never come. */
-  loss(now: number, isStreamed: boolean): Failure | undefined {
+  loss(now: number, sentAt: number, isStreamed: boolean): Failure | undefined {
+    return this.#lossOfHolder(now, isStreamed) ?? this.#lossOfLink(now, sentAt, isStreamed);
+  }
+
+  #lossOfLink(now: number, sentAt: number, isStreamed: boolean): Failure | undefined {
+    const { link } = this;
+    const { links, deadlines } = this.#services;
+    if (!link) return undefined;
+    const fault = links.faultOf(link.prefill, link.decode);
+    // A recomputed answer is a right one, and a leg from before the fault may only be generating.
+    if (fault && fault.sign !== "recompute" && (sentAt > link.workedAt || fault.sign === "garbage")) {
+      if (isStreamed && sentAt < (fault.scheduledBefore ?? 0)) this.allowClosing();
+      return linkBroken(link, fault);
+    }
+    if (now - sentAt > Math.min(stallMs, deadlines.firstToken / 4)) {
+      link.suspect(isStreamed ? "silent stream" : "silence", sentAt);
+    }
+    return undefined;
+  }
+
+  #lossOfHolder(now: number, isStreamed: boolean): Failure | undefined {
     const holder = this.#holder;
     if (!holder || !this.isInDoubt) {
       this.#lostAt = undefined;

@@ -284,7 +284,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     if (engine.outage === "silent" && this.#services.fleet.hasUsable(engine.role)) {
       return engineFailed(engine, "stopped answering", "lost");
     }
-    return kv?.loss(now, relay !== undefined);
+    return kv?.loss(now, this.#startedAt, relay !== undefined);
   }
 
   #closeIfSafe(now: number): void {

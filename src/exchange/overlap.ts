@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { BodyIndex } from "../api/body-index.ts";
 import { type Params, parseParams } from "../connectors/params/parse.ts";
 import { checkKeys } from "../connectors/params/table.ts";
+import { countBlocks } from "../connectors/prefill-reply.ts";
 import { Fault } from "../faults/fault.ts";
 import type { Engine } from "../fleet/engine.ts";
 import { deadlineFor, startAnswer } from "./answer.ts";
@@ -55,13 +56,13 @@ class Overlap {
     const prefilled = await outcome;
     this.#prefillLeg = undefined;
     if (!(prefilled instanceof Prefilled)) {
-      if (prefilled.reply || prefilled.unsent) kv.markNeverMade();
+      if (prefilled.reply || prefilled.unsent) kv.allowClosing();
       this.#failDecode(prefilled);
     } else if (this.#isUnspent) void prefilled.release(call.upload);
     else if (prefill.engineId !== engineId) {
       this.#failDecode(engineFailed(prefill.engine, "restarted under a new id", "lost"));
     } else if (!prefilled.hasKv) {
-      kv.markNeverMade();
+      kv.allowClosing();
       this.#failDecode(engineFailed(prefill.engine, "stopped early and kept no KV"));
     } else {
       failover.succeeded(prefill.engine);
@@ -125,7 +126,12 @@ function stranded({ call, prefill }: Pairing): number[] {
 export function canOverlap(pairing: Pairing): boolean {
   const { call, generation } = pairing;
   const { connector, dispatch } = call.services;
-  if (dispatch !== "concurrent" || !connector.concurrentParams || call.record.attempts.length > 1)
+  if (
+    dispatch !== "concurrent" ||
+    call.check ||
+    !connector.concurrentParams ||
+    call.record.attempts.length > 1
+  )
     return false;
   return (
     generation.api.lengthFinish === "sure" && surelyFits(pairing) && stranded(pairing).length < mostStranded
@@ -160,8 +166,9 @@ export async function decodeFirst(pairing: Pairing): Promise<Failure | undefined
 
   const callback = callbacks.expect(decode.engine, (body) => {
     try {
-      const { remote_host, remote_port } = readCallback(pairing, body);
-      decode.reported = { remote_host, remote_port };
+      const params = readCallback(pairing, body);
+      decode.reported = { remote_host: params.remote_host, remote_port: params.remote_port };
+      decode.engine.blockSize.count(countBlocks(params, undefined));
     } catch (error) {
       const fix = `Its callback was refused: ${(error as Fault).problems[0]?.path ?? "request_id"} is wrong or missing.`;
       if (!overlap.hasSentPrefill)

@@ -7,7 +7,6 @@ import type { Rank } from "../fleet/engine.ts";
 import type { AttemptRecord } from "../telemetry/record.ts";
 import { type Answer, legRequest, rankHeader, recordEngine } from "./answer.ts";
 import type { Call, Upload } from "./call.ts";
-import type { Attempt } from "./exchange.ts";
 import type { Failover } from "./failover.ts";
 import type { Failure, Reply } from "./failure.ts";
 import { HeldKv } from "./held-kv.ts";
@@ -58,8 +57,9 @@ export class Pairing implements Transfer {
   }
 
   moveTo(decode: Rank): void {
-    const { connector } = this.call.services;
+    const { connector, links } = this.call.services;
     this.decode = decode;
+    if (!this.call.check) this.kv.link = links.between(this.prefill.engine, decode.engine);
     recordEngine(this.attempt, decode);
     this.attempt.advertised = {
       prefill: connector.advertised(this.prefill, "prefill"),
@@ -108,7 +108,7 @@ export class Pairing implements Transfer {
     return {
       path: generation.api.path,
       edits: (upload) => this.#edits(upload, "answer", params),
-      reader: readerFor(call.services.connector, generation, this),
+      reader: readerFor(call.services.connector, generation, call.check ? undefined : this),
       isBatch: this.batchSize !== undefined,
       kv,
       ...options,
@@ -148,22 +148,4 @@ export class Pairing implements Transfer {
       ...(params as Edits),
     };
   }
-}
-
-/** Chooses a pair of engines for each attempt, and has `run` send their legs. */
-export function paired(
-  generation: Generation,
-  run: (pairing: Pairing) => Promise<Failure | undefined>,
-): Attempt {
-  return async (call, failover) => {
-    const pair = failover.choosePair();
-    if ("kind" in pair) return pair;
-    call.record.fallback = undefined;
-    const pairing = new Pairing(call, failover, generation, pair.prefill, pair.decode);
-    try {
-      return await run(pairing);
-    } finally {
-      pairing.kv.letGo();
-    }
-  };
 }

@@ -63,10 +63,14 @@ export class Prefilled {
     const reply = readPrefillReply(generation.api.dialect, last);
     const handoff = call.services.connector.handoff(pairing, reply);
     if (handoff.kind === "invalid") return badPrefillReply(prefill.engine, handoff.problems);
-    if (handoff.kind === "transfer") prefill.reported = handoff.reported;
+    if (handoff.kind === "transfer") {
+      prefill.reported = handoff.reported;
+      if (handoff.blocks) prefill.engine.blockSize.count(handoff.blocks);
+    }
     if (handoff.kind !== "delivered")
       for (const warning of handoff.warnings ?? []) prefill.engine.warnOnce(warning);
 
+    if (call.check) call.check.prefillReply = last;
     const prefilled = new Prefilled(pairing, reply, handoff);
     for (const [position, object] of generation.needsInputLogprobs ? objects.entries() : []) {
       const index = body[0] === 0x5b ? position : Number(object.value("index") ?? 0);

@@ -1,4 +1,5 @@
-import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
+import type { OutgoingHttpHeaders } from "node:http";
+import type { Writable } from "node:stream";
 import type { ByteBudget } from "../api/byte-budget.ts";
 import { type Dialect, openAi } from "../api/dialect.ts";
 import { readError } from "../api/replies.ts";
@@ -8,16 +9,24 @@ import type { Reply } from "./failure.ts";
 // A caller that reads nothing of a finished answer for this long is dropped.
 const unreadTimeoutMs = 60_000;
 
+/** What is needed of an HTTP response. */
+export interface Outlet extends Writable {
+  readonly headersSent: boolean;
+  readonly statusCode: number;
+  writeHead(status: number, headers: OutgoingHttpHeaders): unknown;
+  setTimeout(ms: number): this;
+}
+
 /** The only writer of a response. Once it has ended, or the caller has left, it ignores everything. */
 export class Responder {
   readonly headers: OutgoingHttpHeaders;
   /** The shape of errors. */
   dialect: Dialect = openAi;
   #concealed: [secret: string, shown: string][] | undefined;
-  readonly #response: ServerResponse;
+  readonly #response: Outlet;
   readonly #budget: ByteBudget;
 
-  constructor(response: ServerResponse, headers: OutgoingHttpHeaders, budget: ByteBudget) {
+  constructor(response: Outlet, headers: OutgoingHttpHeaders, budget: ByteBudget) {
     this.#response = response;
     this.headers = headers;
     this.#budget = budget;

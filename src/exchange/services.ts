@@ -1,6 +1,7 @@
 import type { ByteBudget } from "../api/byte-budget.ts";
 import type { Connector, Dispatch } from "../connectors/connector.ts";
 import type { Fleet } from "../fleet/fleet.ts";
+import type { Links } from "../fleet/links.ts";
 import type { Admission } from "../scheduler/admission.ts";
 import type { RetryBudget } from "../scheduler/retry-budget.ts";
 import type { Scheduler } from "../scheduler/scheduler.ts";
@@ -27,6 +28,9 @@ export interface Services {
   readonly dispatch: Dispatch;
   readonly callbacks: Callbacks;
   readonly fleet: Fleet;
+  readonly links: Links;
+  /** Whether a decode engine serves a request alone when no pair can. */
+  readonly fallsBack: boolean;
   readonly scheduler: Scheduler;
   readonly admission: Admission;
   readonly retryBudget: RetryBudget;

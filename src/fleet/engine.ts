@@ -3,6 +3,7 @@ import type { EngineAddress } from "../address.ts";
 import type { FoundRank, Peer, PeerEngine, PeerSettings, Role } from "../connectors/connector.ts";
 import type { Params } from "../connectors/params/parse.ts";
 import type { Logger } from "../telemetry/log.ts";
+import { BlockSizeEvidence } from "./block-size.ts";
 import { ModelList } from "./models.ts";
 
 export interface EngineSpec extends PeerEngine {
@@ -32,6 +33,7 @@ export class Rank implements Peer {
   readonly rank: number;
   engineId: string | undefined;
   workerHosts: readonly string[] | undefined;
+  workerPorts: readonly number[] | undefined;
   reported: Params | undefined;
   /** Legs open on this rank or promised to it. */
   load = 0;
@@ -55,6 +57,7 @@ export class Engine implements EngineSpec {
   readonly settings: PeerSettings;
   readonly url: string;
   readonly models = new ModelList(this);
+  blockSize = new BlockSizeEvidence();
   pool: Pool;
   ranks: readonly Rank[];
 
@@ -69,6 +72,10 @@ export class Engine implements EngineSpec {
   connections = 0;
   /** The local address of the latest connection to it. */
   facingAddress: string | undefined;
+  /** When the latest leg that it has answered was sent. Earlier ones are not waiting for their turn. */
+  reachedAt = Number.NEGATIVE_INFINITY;
+  /** Set once it has come back under the same id on other ports, which decode engines never learn. */
+  movedUnderSameId = false;
   load = 0;
   detachedLegs = 0;
   /** Requests whose KV it may still hold. */
@@ -132,12 +139,17 @@ export class Engine implements EngineSpec {
   setRanks(found: readonly FoundRank[]): void {
     const known = new Map(this.ranks.map((rank) => [rank.rank, rank]));
     const changed = found.filter(({ rank, engineId }) => known.get(rank)?.engineId !== engineId);
-    if (changed.some(({ rank }) => known.get(rank)?.engineId !== undefined) && this.outage !== "gone")
-      this.deaths++;
+    const moved = found.some(({ rank, engineId, workerPorts }) => {
+      const before = known.get(rank);
+      return before?.engineId === engineId && before.workerPorts?.some((port) => !workerPorts.includes(port));
+    });
+    const hasRestarted = moved || changed.some(({ rank }) => known.get(rank)?.engineId !== undefined);
+    if (hasRestarted) this.movedUnderSameId = moved;
+    if (hasRestarted && this.outage !== "gone") this.deaths++;
     if (changed.length > 0)
       this.#options.logger.info({ engine: this.name, ranks: changed }, "engine ids found");
-    this.ranks = found.map(({ rank, engineId, workerHosts }) =>
-      Object.assign(known.get(rank) ?? new Rank(this, rank), { engineId, workerHosts }),
+    this.ranks = found.map(({ rank, ...facts }) =>
+      Object.assign(known.get(rank) ?? new Rank(this, rank), facts),
     );
   }
 

@@ -6,6 +6,8 @@ const maxReplyBytes = 4 * 1024 * 1024;
 
 export interface ProbeReply {
   readonly status: number;
+  /** Empty when the body is too large. */
+  readonly text: string;
   /** Undefined when the body is not JSON. */
   readonly json: unknown;
 }
@@ -43,7 +45,7 @@ async function get(
 ): Promise<ProbeReply> {
   const { statusCode: status, body } = await dispatcher.request({
     origin: url.origin,
-    path: url.pathname,
+    path: url.pathname + url.search,
     method: "GET",
     headers: { authorization },
     signal: AbortSignal.timeout(timeoutMs + extraMs),
@@ -52,13 +54,18 @@ async function get(
   let length = 0;
   for await (const chunk of body) {
     length += chunk.length;
-    if (length > maxReplyBytes) return { status, json: undefined };
+    if (length > maxReplyBytes) return { status, text: "", json: undefined };
     chunks.push(chunk);
   }
+  const text = Buffer.concat(chunks).toString();
+  return { status, text, json: /^\s*[{[]/.test(text) ? parsed(text) : undefined };
+}
+
+function parsed(text: string): unknown {
   try {
-    return { status, json: length > 0 ? JSON.parse(Buffer.concat(chunks).toString()) : undefined };
+    return JSON.parse(text);
   } catch {
-    return { status, json: undefined };
+    return undefined;
   }
 }
 

@@ -1,6 +1,7 @@
 // The fleet's models, as one caller may see them.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Role } from "../connectors/connector.ts";
 import type { Call } from "../exchange/call.ts";
 import { Fault } from "../faults/fault.ts";
 import { problem } from "../faults/problem.ts";
@@ -11,6 +12,7 @@ import type { ModelCard, ModelList } from "../fleet/models.ts";
 const freshMs = 250;
 const longestWaitMs = 1000;
 const mostListed = 50;
+const roles = ["prefill", "decode"] as const;
 
 const listsOf = (engines: readonly Engine[]) =>
   engines.filter(({ outage }) => !outage).map(({ models }) => models);
@@ -35,7 +37,11 @@ export async function servedModels(call: Call): Promise<ModelCard[] | undefined>
 }
 
 /** The name to route a request by. Undefined leaves it to an engine. */
-export async function resolveModel(call: Call, asked: string | undefined): Promise<string | undefined> {
+export async function resolveModel(
+  call: Call,
+  asked: string | undefined,
+  needsPair: boolean,
+): Promise<string | undefined> {
   const { fleet, connector } = call.services;
   const model = asked !== undefined && connector.listedName ? connector.listedName(asked) : asked;
   // The health checks cannot read a list that needs the caller's key.
@@ -43,14 +49,17 @@ export async function resolveModel(call: Call, asked: string | undefined): Promi
   if (fleet.engines.some(isDue) && !(await refresh(call, listsOf(fleet.engines.filter(isDue))))) {
     return undefined;
   }
-  const isKnown = () =>
-    fleet.engines.some(({ models, outage }) => (models.cards || !outage) && models.mayServe(model));
-  if (model === undefined || isKnown()) return model;
+  const isServedBy = (role: Role) =>
+    fleet.engines.some(
+      (engine) =>
+        engine.role === role && (engine.models.cards || !engine.outage) && engine.models.mayServe(model),
+    );
+  if (model === undefined || (needsPair ? roles.every(isServedBy) : roles.some(isServedBy))) return model;
 
   // An adapter may have been loaded since the lists were read.
   const served = await servedModels(call);
   if (!served) return undefined;
-  if (isKnown()) return model;
+  if (roles.some(isServedBy)) return model;
   const names = served.slice(0, mostListed).map(({ id }) => id);
   const fix = `Use one of: ${names.join(", ")}${served.length > mostListed ? ", or another from GET /v1/models" : ""}.`;
   throw Fault.from("model_not_found", [

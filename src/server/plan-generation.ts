@@ -32,7 +32,7 @@ export async function planGeneration(api: GenerationApi, call: Call): Promise<Pl
   const params = readCallerParams(connector, body);
   const reading = api.read(body);
   const named = params && namedRanks(services, params);
-  const model = await resolveModel(call, modelOf(body));
+  const model = await resolveModel(call, modelOf(body), true);
   const generation: Generation = { ...reading, api, model };
   const obstacle = obstacleTo(connector, api, reading) ?? unpinnedRank(services, generation);
   if (obstacle && !connector.takesPlainRequest)

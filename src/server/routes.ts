@@ -44,7 +44,7 @@ function post(path: string, isLight: boolean, dialect?: Dialect): Route {
     dialect,
     async plan(call) {
       refuseNestedParams(bodyOf(call));
-      return { attempt, model: await resolveModel(call, modelOf(bodyOf(call))) };
+      return { attempt, model: await resolveModel(call, modelOf(bodyOf(call)), false) };
     },
   };
 }

@@ -2,6 +2,7 @@
 
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { Responder } from "../exchange/responder.ts";
+import type { Services } from "../exchange/services.ts";
 import { Fault } from "../faults/fault.ts";
 import type { Front } from "./serve-call.ts";
 import { takeOver } from "./take-over.ts";
@@ -12,8 +13,17 @@ export interface Status {
   readonly isGuard: boolean;
 }
 
+function whyNotReady({ fleet, links, fallsBack }: Services): string[] {
+  const missing = fleet.missingRoles().filter((role) => role === "decode" || !fallsBack);
+  if (missing.length > 0 || fallsBack) return missing.map((role) => fleet.explainMissing(role));
+  const brokenLinks = links.explainNone(fleet.engines, (one, other) =>
+    one.models.sharesBase(other.models, undefined),
+  );
+  return brokenLinks ? [brokenLinks] : [];
+}
+
 export function addStatusRoutes(app: FastifyInstance, { services, access }: Front, status: Status): void {
-  const { fleet, metrics, replyBudget } = services;
+  const { metrics, replyBudget } = services;
 
   const answering =
     (answer: (responder: Responder, request: FastifyRequest) => void | Promise<void>) =>
@@ -30,9 +40,7 @@ export function addStatusRoutes(app: FastifyInstance, { services, access }: Fron
   const sendOk = (responder: Responder) =>
     responder.send(200, "application/json", [Buffer.from('{"status":"ok"}')]);
   const sendReadiness = (responder: Responder) => {
-    const reasons = status.isStopping
-      ? ["The proxy is stopping."]
-      : fleet.missingRoles().map((role) => fleet.explainMissing(role));
+    const reasons = status.isStopping ? ["The proxy is stopping."] : whyNotReady(services);
     if (reasons.length > 0) throw new Fault("no_engine_available", reasons.join(" "));
     sendOk(responder);
   };

@@ -9,14 +9,24 @@ interface EngineState {
   readonly isDraining: boolean;
   readonly load: number;
   readonly detachedLegs: number;
+  readonly blockSize: { readonly best: { min: number; max: number; source: string } | undefined };
+}
+
+interface LinkState {
+  readonly prefill: EngineState;
+  readonly decode: EngineState;
+  readonly verdict: { readonly state: string } | undefined;
 }
 
 /** What the gauges read when they are scraped. */
 export interface LiveState {
   readonly engines: readonly EngineState[];
+  readonly links: { all(): readonly LinkState[] };
   readonly admission: { readonly inFlight: number; readonly queued: number };
   readonly budgets: readonly { readonly held: number }[];
 }
+
+type Series = [labels: Record<string, string>, value: number];
 
 const seconds = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800];
 
@@ -33,6 +43,7 @@ export class Metrics {
   readonly #retries = this.#counter("retries_total", "Attempts after a request's first", []);
   readonly legFailures = this.#counter("leg_failures_total", "Legs that failed", ["engine", "role", "kind"]);
   readonly releases = this.#counter("release_legs_total", "Legs sent only to free a prefill's KV", []);
+  readonly linkChecks = this.#counter("link_checks_total", "Checks of a link", ["result"]);
   readonly #queue = this.#histogram("queue_seconds", "Time waiting for admission");
   readonly #prefill = this.#histogram("prefill_seconds", "Time from sending a prefill leg to its reply");
   readonly #firstToken = this.#histogram(
@@ -43,7 +54,7 @@ export class Metrics {
 
   readonly #engines: readonly EngineState[];
 
-  constructor({ engines, admission, budgets }: LiveState) {
+  constructor({ engines, links, admission, budgets }: LiveState) {
     this.#engines = engines;
     this.#gauge("requests_in_flight", "Requests admitted and not ended", () => admission.inFlight);
     this.#gauge("requests_queued", "Requests waiting for admission", () => admission.queued);
@@ -61,6 +72,31 @@ export class Metrics {
     );
     this.#engineGauge("engine_detached_legs", "Legs with no caller waiting", (named) =>
       named.reduce((sum, { detachedLegs }) => sum + detachedLegs, 0),
+    );
+    this.#seriesGauge(
+      "engine_block_size_tokens",
+      "Tokens per KV block",
+      ["engine", "role", "source", "bound"],
+      () =>
+        engines.flatMap(({ name, role, blockSize: { best } }) => {
+          if (!best) return [];
+          const { min, max, source } = best;
+          const bounds = Object.entries(min === max ? { exact: min } : { min, max });
+          return bounds
+            .filter(([, size]) => Number.isFinite(size))
+            .map(([bound, size]): Series => [{ engine: name, role, source, bound }, size]);
+        }),
+    );
+    this.#seriesGauge(
+      "link_state",
+      "1 for the state of each checked link",
+      ["prefill", "decode", "state"],
+      () =>
+        links
+          .all()
+          .flatMap(({ prefill, decode, verdict }): Series[] =>
+            verdict ? [[{ prefill: prefill.name, decode: decode.name, state: verdict.state }, 1]] : [],
+          ),
     );
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
   }
@@ -103,18 +139,26 @@ export class Metrics {
     const gauge: Gauge = new Gauge({ ...this.#options(name, help), collect: () => gauge.set(read()) });
   }
 
+  #seriesGauge(name: string, help: string, labelNames: string[], read: () => Series[]): void {
+    const collect = () => {
+      gauge.reset();
+      for (const [labels, value] of read()) gauge.set(labels, value);
+    };
+    const gauge: Gauge = new Gauge({ ...this.#options(name, help), labelNames, collect });
+  }
+
   /** An engine and its replacement may share a name, and so a series: `read` gets all that do. */
   #engineGauge(name: string, help: string, read: (named: readonly EngineState[]) => number): void {
-    const collect = () => {
+    this.#seriesGauge(name, help, ["engine", "role"], () => {
       const series = new Map<string, [EngineState, ...EngineState[]]>();
       for (const engine of this.#engines) {
         const labels = `${engine.role} ${engine.name}`;
         series.set(labels, [engine, ...(series.get(labels) ?? [])]);
       }
-      gauge.reset();
-      for (const named of series.values())
-        gauge.set({ engine: named[0].name, role: named[0].role }, read(named));
-    };
-    const gauge: Gauge = new Gauge({ ...this.#options(name, help), labelNames: ["engine", "role"], collect });
+      return Array.from(series.values(), (named) => [
+        { engine: named[0].name, role: named[0].role },
+        read(named),
+      ]);
+    });
   }
 }

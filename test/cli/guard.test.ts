@@ -79,7 +79,7 @@ describe.concurrent("a guard", () => {
           400,
         );
         expect([engine.legs.length, engine.crashes]).toEqual([2, []]);
-        expect((await ask(guard.url, chat())).status).toBe(variant.connector === "moriio" ? 400 : 200);
+        expect((await ask(guard.url, chat())).status).toBe(variant.refuses ? 400 : 200);
       }
     },
   );

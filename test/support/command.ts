@@ -72,7 +72,9 @@ export async function workCounted(url) {
 }
 
 export async function startProxy(args, options = {}) {
-  const run = launch([...args, "--port", "0"], options);
+  // Most tests count the legs that engines get.
+  const env = { PD_PROXY_SKIP_LINK_CHECKS: String(!options.checksLinks), ...options.env };
+  const run = launch([...args, "--port", "0"], { ...options, env });
   const log = () => run.lines.filter((line) => line.startsWith("{")).map((line) => JSON.parse(line));
   const { url } = await until(() => {
     if (run.child.exitCode !== null) throw new Error(`pd-proxy exited: ${run.stderr}`);

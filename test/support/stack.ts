@@ -43,7 +43,7 @@ export async function startStack(options = {}) {
       ...flags,
       ...(options.dispatch ? ["--dispatch", options.dispatch] : []),
     ],
-    { env },
+    { env, checksLinks: options.checksLinks },
   );
   await proxy.ready();
   return {

@@ -7,7 +7,7 @@ import { problem } from "../../faults/problem.ts";
 import type { Connector, Handoff, PeerEngine, Transfer, TransferMode } from "../connector.ts";
 import { isAbsent, isParams, type Params, parseParams } from "../params/parse.ts";
 import { checkKeys, pathOf } from "../params/table.ts";
-import { endedByLength, invalid, missingParams, wrongFinish } from "../prefill-reply.ts";
+import { countBlocks, endedByLength, invalid, missingParams, wrongFinish } from "../prefill-reply.ts";
 import { checkLayout, tablesFor } from "./keys.ts";
 import { readRequestId } from "./request-id.ts";
 
@@ -86,7 +86,7 @@ function concurrentParams(transfer: Transfer) {
 export function moriio(mode: TransferMode): Connector {
   const { reply: replyKeys, ...tables } = tablesFor(mode);
 
-  function checkReply(transfer: Transfer, reply: Params): Handoff {
+  function checkReply(transfer: Transfer, reply: Params, promptTokens: number | undefined): Handoff {
     const problems = checkKeys(replyKeys, reply);
     if (problems.length > 0) return invalid(...problems);
     for (const [key, sent] of [
@@ -103,6 +103,7 @@ export function moriio(mode: TransferMode): Connector {
       kind: "transfer",
       params: (final) => decodeParams(final, reply),
       reported: Object.fromEntries(addressKeys.map((key) => [key, reply[key]])),
+      blocks: countBlocks(reply, promptTokens),
       warnings: disagreements(transfer.prefill.engine, reply),
     };
   }
@@ -121,6 +122,7 @@ export function moriio(mode: TransferMode): Connector {
     fragileDecode: false,
     reportsFailedTransfer: false,
     pinsPrefillRank: true,
+    badLinkFreezes: mode === "read",
     silentDecodeFix:
       "Check that each engine's remote_host, remote_handshake_port and remote_notify_port are its own and " +
       "reachable from the other, and that --transfer-mode matches the engines' read_mode.",
@@ -146,7 +148,7 @@ export function moriio(mode: TransferMode): Connector {
       if (!endedByLength(reply)) return invalid(wrongFinish(reply));
       const params = parseParams(reply.params);
       if (!isParams(params) || isAbsent(params)) return invalid(missingParams(params, "MoRIIOConnector"));
-      return checkReply(transfer, params);
+      return checkReply(transfer, params, reply.promptTokens);
     },
 
     checkPair({ settings: { tp_size: size = 1 } }, { settings: { tp_size: otherSize = 1 } }) {

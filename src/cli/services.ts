@@ -1,0 +1,72 @@
+// Builds what every request shares.
+
+import { ByteBudget } from "../api/byte-budget.ts";
+import { toMs } from "../config/values.ts";
+import type { Connector } from "../connectors/connector.ts";
+import { Callbacks } from "../exchange/callbacks.ts";
+import type { Deadlines, Services } from "../exchange/services.ts";
+import { Watchdog } from "../exchange/watchdog.ts";
+import { Fleet } from "../fleet/fleet.ts";
+import { Links } from "../fleet/links.ts";
+import { Admission } from "../scheduler/admission.ts";
+import { policies } from "../scheduler/policies.ts";
+import { RetryBudget } from "../scheduler/retry-budget.ts";
+import { Scheduler } from "../scheduler/scheduler.ts";
+import type { Logger } from "../telemetry/log.ts";
+import { Metrics } from "../telemetry/metrics.ts";
+import type { ProxyOptions, ProxySettings } from "./proxy.ts";
+
+function deadlinesFrom(settings: ProxySettings, connector: Connector): Deadlines {
+  return {
+    queue: toMs(settings.queue_timeout),
+    // Whoever bounds the wait for a first token, and not the prefill, means to bound that too.
+    prefill: toMs(settings.prefill_timeout ?? settings.first_token_timeout ?? 600),
+    firstToken: toMs(settings.first_token_timeout ?? 120),
+    idle: toMs(settings.idle_timeout),
+    request: toMs(settings.request_timeout),
+    heartbeat: toMs(settings.heartbeat_interval),
+    kvHold: toMs(settings.kv_hold_timeout ?? connector.holdSeconds),
+  };
+}
+
+export function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, logger: Logger): Services {
+  const { settings, secrets, connector } = options;
+  const fleet = new Fleet({
+    connector: options.guarded ? undefined : connector,
+    authorization: secrets.engineAuthorization,
+    ca: secrets.engineCa,
+    connectTimeoutMs: toMs(settings.connect_timeout),
+    maxDetachedLegs: settings.max_detached_legs,
+    logger,
+  });
+  const admission = new Admission(settings.max_in_flight, settings.max_queued);
+  const replyBudget = new ByteBudget(
+    Math.max(settings.max_held_bytes, ByteBudget.toFit(settings.max_reply_size)),
+  );
+  const links = new Links();
+  const metrics = new Metrics({
+    engines: fleet.engines,
+    links,
+    admission,
+    budgets: [bodyBudget, replyBudget],
+  });
+  fleet.listen({ left: (engine) => void metrics.forget(engine) });
+  fleet.listen({ left: (engine) => links.forget(engine) });
+  return {
+    connector,
+    fleet,
+    links,
+    fallsBack: options.config?.serving.settings.fallback === "decode-only",
+    admission,
+    replyBudget,
+    logger,
+    scheduler: new Scheduler(fleet.engines, policies[settings.policy]),
+    dispatch: settings.dispatch,
+    callbacks: new Callbacks(settings.callback_url),
+    retryBudget: new RetryBudget(),
+    watchdog: new Watchdog(),
+    deadlines: deadlinesFrom(settings, connector),
+    maxReplyBytes: settings.max_reply_size,
+    metrics,
+  };
+}
