@@ -2,18 +2,21 @@ import { ConfigError } from "../config/layer.ts";
 import { configFlag, loadSettings } from "../config/load.ts";
 import { loadSecrets } from "../config/secrets.ts";
 import { loadServing } from "../config/serving.ts";
-import { settings as serveTable, withDefault } from "../config/settings.ts";
+import { optional, settings as serveTable, withDefault } from "../config/settings.ts";
 import { choice } from "../config/values.ts";
 import { type ConnectorName, connectorNames } from "../connectors/registry.ts";
 import { SimulatedEngine } from "../simulator/engine.ts";
 import { modelName } from "../simulator/model.ts";
 import type { Command } from "./command.ts";
+import { faultNames, faults, showFault } from "./demo-faults.ts";
 import { runProxy } from "./run.ts";
 
 const table = {
   ...serveTable,
   connector: withDefault(choice(connectorNames), "moriio", serveTable.connector.help),
 };
+
+const faultFlag = optional(choice(faultNames), `Shows a fault and its diagnosis: ${faultNames.join(", ")}`);
 
 const sideChannel = { remote_host: "0.0.0.0", remote_port: "55five" };
 
@@ -31,28 +34,33 @@ const malformedParams: Record<ConnectorName, object> = {
 export const command: Command = {
   usage:
     "Usage: pd-proxy demo FLAGS\n\nServes on simulated engines, and prints requests to try. Takes the flags of serve.",
-  flags: { config: configFlag, ...table },
+  flags: { fault: faultFlag, config: configFlag, ...table },
 
   async run(args) {
-    const given = (await loadSettings(table, args, process.env)).settings;
+    const withFault = { ...table, fault: faultFlag };
+    const given = (await loadSettings(withFault, args, process.env)).settings;
+    const fault = faults[given.fault ?? ""];
+    const connector = fault?.connector ?? given.connector;
     if (given.prefill.length + given.decode.length > 0) {
       throw new ConfigError(
         "The demo brings its own engines. Leave out --prefill and --decode, or run pd-proxy serve.",
       );
     }
-    const engineArgs: string[] = [];
-    for (const [index, role] of (["prefill", "prefill", "decode", "decode"] as const).entries()) {
-      const options = {
-        connector: given.connector,
-        mode: given.transfer_mode,
-        role,
-        pace: { prefillMs: 20, tokenMs: 15 },
-      };
-      const { words } = await new SimulatedEngine(options).start();
-      engineArgs.push(`--${role}`, ...words, `name=${role}-${index % 2}`);
-    }
-    const load = () => loadServing(table, [...args, ...engineArgs], process.env);
+    const engines = await Promise.all(
+      (["prefill", "prefill", "decode", "decode"] as const).map((role, index) => {
+        const options = { connector, mode: given.transfer_mode, role, pace: { prefillMs: 20, tokenMs: 15 } };
+        return new SimulatedEngine({ ...options, ...fault?.engine?.(role, index % 2) }).start();
+      }),
+    );
+    const engineArgs = engines.flatMap(({ options: { role }, words }, index) => [
+      `--${role}`,
+      ...words,
+      `name=${role}-${index % 2}`,
+    ]);
+    const load = () =>
+      loadServing(withFault, [...args, "--connector", connector, ...engineArgs], process.env);
     const serving = await load();
+    if (fault) await showFault(fault, serving);
     const { settings } = serving;
     return runProxy({
       ...serving,

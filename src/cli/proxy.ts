@@ -7,6 +7,7 @@ import type { Secrets } from "../config/secrets.ts";
 import type { proxySettings } from "../config/settings.ts";
 import { toMs } from "../config/values.ts";
 import type { Connector } from "../connectors/connector.ts";
+import { LinkWatch } from "../doctor/links/watch.ts";
 import { warnIfCallbackIsLocal } from "../fleet/advertised.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
 import { Access } from "../server/access.ts";
@@ -71,6 +72,11 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
   await Promise.all([services.fleet.start(), app.ready()]);
   const url = await listen(app, { host, port, isTls: secrets.tls !== undefined, flagPrefix: "--" });
   services.callbacks.listenOn(url);
+  const linkSettings = config?.serving.settings;
+  const linkWatch =
+    linkSettings && !linkSettings.skip_link_checks
+      ? new LinkWatch(services, { authorization: secrets.engineAuthorization, mayFreeze: linkSettings.probe })
+      : undefined;
   logger.info({ url, connector: options.connector.name, policy: settings.policy }, "listening");
 
   const plan = {
@@ -84,6 +90,9 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
       if (config && discovery) await reload(config, discovery.configured, logger);
       else logger.warn("SIGHUP reloads a fleet, and a guard has none.");
     },
-    stop: (hurry) => shutDown(app.server, services, status, plan, hurry),
+    stop(hurry) {
+      linkWatch?.stop();
+      return shutDown(app.server, services, status, plan, hurry);
+    },
   };
 }

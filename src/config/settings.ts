@@ -87,6 +87,10 @@ export const proxySettings = {
   api_key: repeated(listOf(values.key), "A key that callers must present"),
   allow_anonymous: withDefault(values.onOff, "false", "Lend OPENAI_API_KEY to any caller"),
   cors_origin: repeated(listOf(values.origin), "An origin whose web pages may call the proxy"),
+  trusted_proxy: repeated(
+    listOf(values.network),
+    "A load balancer's network, whose X-Forwarded-For is believed",
+  ),
   tls_cert: optional(file, "PEM certificate chain, to listen with TLS"),
   tls_key: optional(file, "PEM private key for --tls-cert"),
   engine_ca: optional(file, "PEM certificates to trust for https engines"),

@@ -109,7 +109,7 @@ export interface Connector {
   readonly takesPlainRequest: boolean;
   /** Whether only the decode engine named in the prefill leg can receive the KV. */
   readonly bindsDecode: boolean;
-  /** Whether a decode leg that is refused, or closed before its first token, can crash the engine. */
+  /** Whether a decode leg that is refused, or closed before its first token, can crash the engine or strand the KV. */
   readonly fragileDecode: boolean;
   /** Whether a decode engine reports a failed transfer, where others hang. */
   readonly reportsFailedTransfer: boolean;

@@ -92,6 +92,8 @@ export const nixlPush: Connector = {
   name: "nixl-push",
   tables: { ...nixl.tables, decode: pushKeys },
   matchesByRequestId: true,
+  // A refused leg sends the prefill engine no word, so its KV stays pinned.
+  fragileDecode: true,
   reportsFailedTransfer: false,
   silentDecodeFix:
     "Set VLLM_NIXL_SIDE_CHANNEL_HOST on each host to an address that the other can reach, and check that " +

@@ -3,7 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { isIPv6 } from "node:net";
 import { z } from "zod";
-import { dialled } from "../address.ts";
+import { bare, dialled } from "../address.ts";
 import { vllmApis } from "../api/routes/registry.ts";
 import { type Problem, problem } from "../faults/problem.ts";
 import type { Connector, Peer, PeerEngine } from "./connector.ts";
@@ -32,7 +32,7 @@ function checkAddress(requestId: string | undefined, role: keyof typeof patterns
     return [problem("request_id", requestId, "an id with both ZMQ addresses", advice)];
   }
   const path = `request_id.${role}_addr`;
-  if (isIPv6(itsHost.replace(/^\[|\]$/g, ""))) return [problem(path, itsHost, "an IPv4 address", noIpv6)];
+  if (isIPv6(bare(itsHost))) return [problem(path, itsHost, "an IPv4 address", noIpv6)];
   if (!z.validate(host.schema, itsHost)) return [problem(path, itsHost, host.expected, { fix })];
   return z.validate(port.schema, itsPort) ? [] : [problem(path, itsPort, port.expected, { fix })];
 }

@@ -9,7 +9,7 @@ export interface Finding {
   readonly evidence: readonly string[];
   readonly fix: string;
   /** The engine, process or link that it is about. */
-  readonly engine?: string;
+  readonly engine?: string | undefined;
   readonly addresses?: readonly string[];
   /** In a log: the first line that shows it, and how many do. */
   readonly line?: number;

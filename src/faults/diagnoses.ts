@@ -2,6 +2,7 @@
 
 import { addressFaults } from "./diagnoses/addresses.ts";
 import { agreementFaults } from "./diagnoses/agreement.ts";
+import { fleetFaults } from "./diagnoses/fleet.ts";
 import { hostFaults } from "./diagnoses/host.ts";
 import type { DiagnosisKind, Facts, Severity } from "./diagnoses/kind.ts";
 import { legFaults } from "./diagnoses/legs.ts";
@@ -9,7 +10,14 @@ import { transportFaults } from "./diagnoses/transport.ts";
 
 export type { Facts, Severity };
 
-const diagnoses = { ...addressFaults, ...transportFaults, ...legFaults, ...agreementFaults, ...hostFaults };
+const diagnoses = {
+  ...addressFaults,
+  ...transportFaults,
+  ...legFaults,
+  ...agreementFaults,
+  ...fleetFaults,
+  ...hostFaults,
+};
 
 export type DiagnosisCode = keyof typeof diagnoses;
 export const diagnosisCodes = Object.keys(diagnoses) as DiagnosisCode[];

@@ -45,11 +45,13 @@ export class BlockSizeEvidence {
     this.#max = agrees ? Math.min(max, this.#max) : max;
   }
 
+  get counted(): BlockSize | undefined {
+    return this.#min > 0 ? { min: this.#min, max: this.#max, source: "block_ids" } : undefined;
+  }
+
   get best(): BlockSize | undefined {
-    const { metric } = this;
+    const { metric, counted } = this;
     if (this.stated) return this.stated;
-    const counted: BlockSize | undefined =
-      this.#min > 0 ? { min: this.#min, max: this.#max, source: "block_ids" } : undefined;
     if (!counted || !metric) return counted ?? metric;
     const isMetricOfUse = metric.source === "metric" || counted.max === Number.POSITIVE_INFINITY;
     return isMetricOfUse && admits(counted, metric) && counted.min < counted.max ? metric : counted;
@@ -68,4 +70,11 @@ export const admits = (one: BlockSize, other: BlockSize) => one.min <= other.max
 export function describeSize({ min, max }: BlockSize): string {
   if (min === max) return String(min);
   return Number.isFinite(max) ? `${min} to ${max}` : `at least ${min}`;
+}
+
+export function sizeAsJson({ best, metric, isMetricStale }: BlockSizeEvidence) {
+  if (!best) return null;
+  const { min, max, source } = best;
+  const bounds = { tokens: min === max ? min : null, min, max: Number.isFinite(max) ? max : null };
+  return { ...bounds, source, metric: metric?.min ?? null, metric_is_stale: isMetricStale };
 }

@@ -18,6 +18,8 @@ export interface Verdict {
   readonly state: LinkState;
   /** What was seen. It may hold addresses, so it is not for callers. */
   readonly evidence: readonly string[];
+  /** Set for an unverified link that gave the right answer, which another check would not improve on. */
+  readonly answered?: boolean | undefined;
   /** Present when the link is broken. */
   readonly fault?: LinkFault;
 }
@@ -147,4 +149,17 @@ export class Links {
 export function describeFault(prefill: Engine, decode: Engine, { code, facts }: LinkFault): string {
   const { cause, fix } = diagnose(code, { variable: facts.variable });
   return `KV does not move from ${prefill.name} to ${decode.name}. ${cause} ${fix}`;
+}
+
+export function linkAsJson(links: Links, { prefill, decode, verdict }: Link) {
+  const fault = links.faultOf(prefill, decode);
+  return {
+    prefill: prefill.name,
+    decode: decode.name,
+    state: fault ? "broken" : (verdict?.state ?? "unverified"),
+    evidence: verdict?.evidence ?? [
+      fault ? "the other links of one of its engines are broken" : "it has not been checked",
+    ],
+    ...(fault && { sign: fault.sign, ...diagnose(fault.code, fault.facts) }),
+  };
 }

@@ -45,9 +45,13 @@ export class ModelList {
   /** Whether KV computed here is of use to the other: adapters of one name may sit on different models. */
   sharesBase(other: ModelList, model: string | undefined): boolean {
     if (!this.cards) return true;
-    if (model === undefined) return this.#baseIds.some((id) => other.mayServe(id));
+    if (model === undefined) return this.sharedBase(other) !== undefined;
     const parent = this.cards.get(model)?.parent;
     return !parent || !this.cards.has(parent) || other.mayServe(parent);
+  }
+
+  sharedBase(other: ModelList): string | undefined {
+    return this.#baseIds.find((id) => other.mayServe(id));
   }
 
   /** False when the engine refuses this key. */

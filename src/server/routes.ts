@@ -74,7 +74,7 @@ function listenerFor({ services }: Call, { params }: Target) {
   return listener;
 }
 
-const callback: Route = {
+export const callbackRoute: Route = {
   method: "POST",
   path: `${callbackPath}:token`,
   hasBody: true,
@@ -92,7 +92,7 @@ export const serveRoutes: readonly Route[] = [
   ...storedResponseRoutes(false),
   fleetsModels,
   ...passThroughRoutes,
-  callback,
+  callbackRoute,
 ];
 
 export function guardRoutes(leg: Role): readonly Route[] {

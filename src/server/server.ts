@@ -9,7 +9,8 @@ import { takeOver } from "./take-over.ts";
 
 export interface ServerOptions {
   readonly routes: readonly Route[];
-  readonly status: Status;
+  /** Without it there are no status routes. */
+  readonly status?: Status;
   readonly tls: { readonly cert: Buffer; readonly key: Buffer } | undefined;
   readonly headerTimeoutMs: number;
   readonly uploadTimeoutMs: number;
@@ -21,7 +22,7 @@ export function createServer(front: Front, options: ServerOptions): FastifyInsta
   const routes = options.routes.filter(({ isServedBy }) => isServedBy?.(front.services.connector) ?? true);
   const serve = (route: Route | Fault, request: FastifyRequest, reply: FastifyReply) => {
     // Once stopping, each caller is sent elsewhere for its next request.
-    if (status.isStopping) reply.raw.setHeader("connection", "close");
+    if (status?.isStopping) reply.raw.setHeader("connection", "close");
     takeOver(reply, (response) => serveCall(front, route, request.raw, response, request as Target));
   };
   const served = routes
@@ -58,7 +59,7 @@ export function createServer(front: Front, options: ServerOptions): FastifyInsta
     const handler = (request: FastifyRequest, reply: FastifyReply) => serve(route, request, reply);
     app.route({ method: route.method, url: route.path, exposeHeadRoute: false, handler });
   }
-  addStatusRoutes(app, front, status);
+  if (status) addStatusRoutes(app, front, status);
   app.setNotFoundHandler((request, reply) => serve(notFound, request, reply));
   app.setErrorHandler((_error, request, reply) => serve(request.is404 ? notFound : notHttp, request, reply));
   return app;

@@ -27,6 +27,16 @@ export interface SimulatedEngineOptions {
   readonly contextLength?: number;
   readonly blockSize?: number;
   readonly version?: string;
+  /** What `vllm:cache_config_info` says, where a model with Mamba layers leaves it stale. */
+  readonly labelledBlockSize?: number;
+  /** The address that it gives its peers, if not the one that it listens on. */
+  readonly advertisedHost?: string;
+  /** Kept across restarts. */
+  readonly fixedEngineId?: string;
+  /** Whether a repeated prompt counts as cached, and reuses the KV that it had then. */
+  readonly cachesPrefixes?: boolean;
+  /** Serves `/server_info`. */
+  readonly devMode?: boolean;
   /** The names of its one base model. */
   readonly models?: readonly string[];
   readonly adapters?: readonly string[];
@@ -68,6 +78,9 @@ export class SimulatedEngine {
   readonly pinned: PinnedKv;
   /** Why it crashed, each time that it did. */
   readonly crashes: string[] = [];
+  /** The latest lines of its log. */
+  readonly log: string[] = [];
+  /** Empty while it is not running. */
   engineId = "";
   running = 0;
   /** While set, it accepts connections and answers nothing. */
@@ -114,11 +127,12 @@ export class SimulatedEngine {
   /** Starts it, on the same ports if it has run before. */
   async start(): Promise<this> {
     const { connector, role, mode = "write", ranks = 1, version, blockSize = 128 } = this.options;
-    const { host: advertisedHost, ports, pinned } = this;
-    const engineId = randomUUID();
+    const { advertisedHost = this.host, fixedEngineId: engineId = randomUUID() } = this.options;
+    const { ports, pinned } = this;
+    const log = (line: string) => this.#write(line);
     this.engineId = engineId;
     const side = sides[connector](
-      { role, advertisedHost, ports, ranks, pinned, engineId, version, blockSize },
+      { role, advertisedHost, ports, ranks, pinned, engineId, version, blockSize, log },
       mode,
     );
     for (const [name, listener] of Object.entries(side.listeners)) {
@@ -138,6 +152,10 @@ export class SimulatedEngine {
     this.engineId = "";
   }
 
+  #write(line: string): void {
+    if (this.log.push(line) > 100) this.log.shift();
+  }
+
   async #listen(
     name: string,
     handle: (request: IncomingMessage, response: ServerResponse, raw: Buffer) => Promise<void>,
@@ -152,6 +170,7 @@ export class SimulatedEngine {
           if (!(error instanceof Crash)) response.destroy();
           else if (engineId === this.engineId) {
             this.crashes.push(error.message);
+            this.#write(error.message);
             this.kill();
           }
         });
@@ -172,6 +191,7 @@ export class SimulatedEngine {
       if (this.healthMs > 0) await sleep(this.healthMs);
       return void response.writeHead(this.healthStatus).end();
     }
+    if (path === "/metrics") return void response.end(frontEnd.books.metrics());
     const request = { path, headers, raw, body: raw.length > 0 ? parse(raw) : undefined };
     const mischief = this.onRequest?.(request);
     return mischief?.respond ? mischief.respond(response) : frontEnd.answer(request, response, mischief);

@@ -1,6 +1,7 @@
 // An engine's HTTP routes.
 
 import type { IncomingHttpHeaders, ServerResponse } from "node:http";
+import { Books } from "./books.ts";
 import type { SimulatedEngine } from "./engine.ts";
 import { generate, type Mischief, sendJson, wires } from "./generate.ts";
 import { type Api, apiAt, handlerRefusal, type Job, notFound, readJob, schemaRefusal } from "./job.ts";
@@ -37,6 +38,7 @@ const plainRoutes: Readonly<Record<string, (body: Json) => Json>> = {
 
 /** Lives as long as one run of the engine, and so do the responses that it stores. */
 export class FrontEnd {
+  readonly books: Books;
   readonly #engine: SimulatedEngine;
   readonly #side: KvSide;
   readonly #stored = new Map<string, Json>();
@@ -44,6 +46,7 @@ export class FrontEnd {
   constructor(engine: SimulatedEngine, side: KvSide) {
     this.#engine = engine;
     this.#side = side;
+    this.books = new Books(engine);
   }
 
   async answer(request: Received, response: ServerResponse, mischief: Mischief | undefined): Promise<void> {
@@ -62,6 +65,7 @@ export class FrontEnd {
   #lookUp(path: string): Json {
     const { models, adapters, contextLength, options } = this.#engine;
     if (path === "/version") return { version: options.version ?? "simulated" };
+    if (path.startsWith("/server_info")) return this.books.serverInfo();
     if (path !== "/v1/models") return this.#stored.get(/^\/v1\/responses\/([^/?]+)/.exec(path)?.[1] ?? "");
     const bases = models.map((id) => ({
       id,
@@ -104,7 +108,7 @@ export class FrontEnd {
     }
     engine.running++;
     response.once("close", () => engine.running--);
-    const reply = await generate(job, response, side, engine.pace, mischief);
+    const reply = await generate(job, response, { side, books: this.books, pace: engine.pace }, mischief);
     if (reply && api === "responses" && engine.options.storesResponses && body.store !== false) {
       this.#stored.set(reply.id, reply);
     }

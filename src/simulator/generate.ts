@@ -3,8 +3,9 @@
 import { once } from "node:events";
 import type { ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Books } from "./books.ts";
 import type { Api, Job } from "./job.ts";
-import { type KvSide, truthy } from "./kv/side.ts";
+import { emptyKv, type KvSide, truthy } from "./kv/side.ts";
 import { type Json, tokenAt } from "./model.ts";
 import { completionsWire } from "./wire/completions.ts";
 import { messagesWire } from "./wire/messages.ts";
@@ -37,6 +38,8 @@ export interface Mischief {
   readonly breakAt?: { readonly token: number; readonly how: "reset" | "stall" | "end" | "error" };
   /** The token at which the engine runs out of KV space, and ends the answer as if it were complete. */
   readonly recomputeAt?: number;
+  /** How the transfer fails, unseen by the prefill engine. */
+  readonly kvLoad?: "hang" | "error" | "garbage" | "recompute";
 }
 
 export function sendJson(response: ServerResponse, status: number, json: Json): void {
@@ -52,13 +55,12 @@ export function sendJson(response: ServerResponse, status: number, json: Json): 
 export async function generate(
   job: Job,
   response: ServerResponse,
-  side: KvSide,
-  pace: Pace,
+  { side, books, pace }: { side: KvSide; books: Books; pace: Pace },
   mischief: Mischief = {},
 ): Promise<Json> {
   const wire = wires[job.api];
   const streams = Boolean(job.body.stream);
-  const isRemote = truthy(job.params?.do_remote_prefill);
+  const isRemote = truthy(job.params?.do_remote_prefill) && mischief.kvLoad !== "recompute";
   const closed = once(response, "close").then(() => undefined);
   const pause = (ms: number) => ms > 0 && Promise.race([sleep(ms), closed]);
   if (streams) {
@@ -69,7 +71,10 @@ export async function generate(
 
   await pause(pace.queueMs);
   if (response.destroyed) return side.reject(job);
-  const kv = await Promise.race([side.obtain(job, closed), closed]);
+  const obtained = await Promise.race([side.obtain(job, closed), closed]);
+  if (mischief.kvLoad === "hang") await closed;
+  const loaded = mischief.kvLoad === "garbage" ? emptyKv : mischief.kvLoad === "error" ? undefined : obtained;
+  const { kv, cachedTokens } = books.admit(job, response.destroyed ? undefined : loaded, isRemote);
   if (!isRemote) await pause(pace.prefillMs);
 
   const length = Math.min(job.length, mischief.recomputeAt ?? job.length);
@@ -86,7 +91,6 @@ export async function generate(
     if (streams && !response.write(wire.token(job, token, text))) await drained(response);
   }
 
-  const cachedTokens = isRemote ? job.prompt.tokens : pace.cachedTokens;
   const output = { text, length, cachedTokens, params: side.finish(job), wasRecomputed: length < job.length };
   const reply = wire.whole(job, output);
   if (streams) response.end(wire.closing(job, output));

@@ -39,7 +39,7 @@ function absorb(value: Json, hash: Hash, seen: { length: number; stopsAtOnce: bo
   if (typeof value !== "object" || typeof value[0] === "number") {
     const text = String(value);
     hash.update(text);
-    seen.length += text.length;
+    seen.length += Array.isArray(value) ? 4 * value.length : text.length;
     seen.stopsAtOnce ||= text.includes(stopAtOnce);
   } else for (const key of Object.keys(value).sort()) absorb(value[key], hash, seen);
 }

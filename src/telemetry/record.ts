@@ -21,6 +21,7 @@ export interface AttemptRecord {
 export interface RequestRecord {
   readonly request_id: string;
   readonly route: string;
+  client_address?: string;
   client_request_id?: string;
   stream?: boolean;
   status?: number;

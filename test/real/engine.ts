@@ -17,6 +17,7 @@ export const environment = {
   VLLM_NO_USAGE_STATS: "1",
   VLLM_HOST_IP: "127.0.0.1",
   VLLM_NIXL_SIDE_CHANNEL_HOST: "127.0.0.1",
+  VLLM_ENABLE_RESPONSES_API_STORE: "1",
   OMP_NUM_THREADS: "1",
   GLOO_SOCKET_IFNAME: "lo",
   UCX_TLS: "tcp,self",
@@ -26,20 +27,27 @@ export const environment = {
 
 const connectors = {
   nixl: { config: { kv_connector: "NixlConnector", kv_buffer_device: "cpu" }, env: {} },
+  "nixl-push": { config: { kv_connector: "NixlPushConnector", kv_buffer_device: "cpu" }, env: {} },
   mooncake: {
     config: { kv_connector: "MooncakeConnector", kv_connector_extra_config: { mooncake_protocol: "tcp" } },
     env: { PYTHONPATH: `${root}test/real/shim` },
   },
 };
 
-export async function realEngine(connector, role) {
+export async function realEngine(connector, role, changes = {}) {
   const [port, sidePort] = [await freePort(), await freePort()];
   const url = `http://127.0.0.1:${port}`;
   const { config, env } = connectors[connector];
-  const transfer = JSON.stringify({ ...config, kv_role: role === "prefill" ? "kv_producer" : "kv_consumer" });
+  const transfer = JSON.stringify({
+    ...config,
+    ...changes.config,
+    kv_role: role === "prefill" ? "kv_producer" : "kv_consumer",
+  });
   const args =
     `-m vllm.entrypoints.openai.api_server --model ${model} --host 127.0.0.1 --port ${port} --enforce-eager
-    --dtype float32 --max-model-len 1024 --max-num-seqs 4 --enable-prompt-tokens-details`.split(/\s+/);
+    --dtype float32 --max-model-len 1024 --max-num-seqs 4 --enable-prompt-tokens-details --enable-scale-out`.split(
+      /\s+/,
+    );
   const ports = { VLLM_NIXL_SIDE_CHANNEL_PORT: sidePort, VLLM_MOONCAKE_BOOTSTRAP_PORT: sidePort };
   const logPath = `${logs}/${connector}-${role}.log`;
   let child: ReturnType<typeof spawn>;
@@ -53,7 +61,7 @@ export async function realEngine(connector, role) {
       const log = openSync(logPath, "a");
       // A group of its own, so that its workers die with it.
       const options = {
-        env: { ...environment, ...env, ...ports },
+        env: { ...environment, ...env, ...ports, ...changes.env },
         stdio: ["ignore", log, log],
         detached: true,
       };

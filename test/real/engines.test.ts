@@ -1,4 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import Anthropic from "@anthropic-ai/sdk";
+import OpenAI from "openai";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { ask, askThenLeave, chatPath } from "../support/client.ts";
 import { startProxy, until } from "../support/command.ts";
@@ -12,7 +14,7 @@ function request(path, fields = {}, ending = "The next morning, the") {
   return { model, ...prompt, temperature: 0, max_tokens: 16, ...fields };
 }
 
-describe.each(["nixl", "mooncake"])("real vLLM with %s", (connector) => {
+describe.each(["nixl", "mooncake", "nixl-push"])("real vLLM with %s", (connector) => {
   const pair = {};
   beforeAll(async () => {
     pair.prefill = await realEngine(connector, "prefill");
@@ -26,8 +28,7 @@ describe.each(["nixl", "mooncake"])("real vLLM with %s", (connector) => {
   const transferred = () =>
     pair.decode.metric("prompt_tokens_by_source_total", 'source="external_kv_transfer"');
 
-  async function expectRightAnswer(path = chatPath, fields = {}) {
-    const body = request(path, fields);
+  async function expectRightAnswer(path = chatPath, fields = {}, body = request(path, fields)) {
     const before = await transferred();
     const reply = await ask(pair.proxy.url, body, { path });
     expect(reply.error).toBeUndefined();
@@ -64,6 +65,84 @@ describe.each(["nixl", "mooncake"])("real vLLM with %s", (connector) => {
       stream_options: stream ? { include_usage: true } : null,
     });
     expect(json.usage.prompt_tokens_details.cached_tokens).toBe(0);
+  });
+
+  async function requestFor(path, stream) {
+    const { messages, max_tokens, ...common } = request(chatPath, { stream });
+    if (path === "/v1/messages") return { ...common, messages, max_tokens };
+    if (path === "/v1/responses") return { ...common, input: messages, max_output_tokens: max_tokens };
+    const { tokens } = (await ask(pair.proxy.url, { model, messages }, { path: "/tokenize" })).json;
+    return {
+      model,
+      stream,
+      token_ids: tokens,
+      output_mode: "text",
+      sampling_params: { max_tokens, temperature: 0 },
+    };
+  }
+
+  describe.each(["/v1/responses", "/v1/messages", "/inference/v1/generate"])("%s", (path) => {
+    test.each([false, true])(
+      "with stream %s gives one engine's own output, from transferred KV",
+      async (stream) => {
+        const { raw } = await expectRightAnswer(path, {}, await requestFor(path, stream));
+        expect(raw).not.toMatch(/"(cached_tokens|cache_read_input_tokens)":\d{3}/);
+      },
+    );
+
+    test("a refusal is the engine's own, and pins nothing", async () => {
+      const body = await requestFor(path, false);
+      const tooMany = {
+        max_tokens: 5000,
+        max_output_tokens: 5000,
+        sampling_params: { max_tokens: 4, stop_token_ids: [900_000] },
+      };
+      expect((await ask(pair.proxy.url, { ...body, ...tooMany }, { path })).status).toBe(400);
+      await expectNoKvHeld();
+    });
+  });
+
+  test("the clients get a message, and a stored response that they can fetch and continue", async () => {
+    const anthropic = new Anthropic({ baseURL: pair.proxy.url, apiKey: "unused", maxRetries: 0 });
+    const { messages } = request(chatPath);
+    const message = await anthropic.messages.stream({ model, messages, max_tokens: 4 }).finalMessage();
+    const { input_tokens: counted } = await anthropic.messages.countTokens({ model, messages });
+    const { input_tokens, cache_read_input_tokens, cache_creation_input_tokens } = message.usage;
+    expect(input_tokens + cache_read_input_tokens + (cache_creation_input_tokens ?? 0)).toBe(counted);
+
+    const { responses } = new OpenAI({ baseURL: `${pair.proxy.url}/v1`, apiKey: "unused", maxRetries: 0 });
+    const first = await responses.create({ model, input: request(chatPath).messages, max_output_tokens: 4 });
+    expect((await responses.retrieve(first.id)).output_text).toBe(first.output_text);
+    const next = await responses.create({
+      model,
+      input: "Go on.",
+      previous_response_id: first.id,
+      max_output_tokens: 4,
+    });
+    expect(next.usage.input_tokens).toBeGreaterThan(first.usage.input_tokens);
+  });
+
+  test.runIf(connector === "mooncake")("concurrent dispatch gives the same output", async () => {
+    const flags = ["--dispatch", "concurrent", ...pair.prefill.flags, ...pair.decode.flags];
+    const proxy = await startProxy(flags);
+    try {
+      await proxy.ready();
+      for (const stream of [false, true]) {
+        const [path, before] = ["/v1/completions", await transferred()];
+        const body = {
+          model,
+          prompt: `Story ${++stories}. The keeper climbed the`,
+          temperature: 0,
+          max_tokens: 8,
+          stream,
+        };
+        const reply = await ask(proxy.url, body, { path });
+        expect(reply.text).toBe((await ask(pair.prefill.url, body, { path })).text);
+        expect(await transferred()).toBeGreaterThan(before);
+      }
+    } finally {
+      await proxy.kill();
+    }
   });
 
   test("stops and minimums apply to the answer and not to the prefill", async () => {

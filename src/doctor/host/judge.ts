@@ -8,7 +8,9 @@ import { type AddressRule, type Choice, ruleOf } from "./connectors.ts";
 import type { Network } from "./network.ts";
 import type { EngineProcess } from "./processes.ts";
 
-export interface Advertiser extends Omit<EngineProcess, "pid" | "isInOtherNetwork">, Choice {
+export interface Advertiser
+  extends Omit<EngineProcess, "pid" | "isInOtherNetwork" | "isPrefill" | "port">,
+    Choice {
   /** Nothing for an engine that is only supposed, because none is visible. */
   readonly pid: number | undefined;
   /** `host` as an IP address, if it resolves. */

@@ -6,6 +6,8 @@ import { type ConnectorFamily, connectorsByClass } from "./connectors.ts";
 export interface Launch {
   readonly connector: ConnectorFamily | undefined;
   readonly isDecode: boolean;
+  readonly isPrefill: boolean;
+  readonly port: number;
   /** MoRIIO's `host_ip`, from the extra config. */
   readonly hostIp: string | undefined;
 }
@@ -39,6 +41,8 @@ export function readLaunch(words: readonly string[]): Launch {
   return {
     connector: serverIn(words) === "sglang" ? "sglang" : isOldAscend ? "ascend" : named,
     isDecode: valuesOf("kv[_-]role")[0] === "kv_consumer",
+    isPrefill: valuesOf("kv[_-]role")[0] === "kv_producer",
+    port: Number(/ --port[ =](\d+)/.exec(text)?.[1] ?? 8000),
     hostIp: valuesOf("host_ip")[0] || undefined,
   };
 }

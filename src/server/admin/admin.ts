@@ -18,7 +18,7 @@ export interface AdminOptions extends EngineRoutesOptions {
 const bodyLimit = 64 * 1024;
 const notFound = new Fault(
   "not_found",
-  "There is no such route. These are served: GET and POST /admin/engines, DELETE /admin/engines/NAME and GET /metrics.",
+  "There is no such route. These are served: GET and POST /admin/engines, DELETE /admin/engines/NAME, GET /admin/links and GET /metrics.",
 );
 
 export function createAdminServer(options: AdminOptions): FastifyInstance {

@@ -3,15 +3,18 @@ import type { Connector } from "../../connectors/connector.ts";
 import { isParams } from "../../connectors/params/parse.ts";
 import { Fault } from "../../faults/fault.ts";
 import { problem, shorten } from "../../faults/problem.ts";
+import { sizeAsJson } from "../../fleet/block-size.ts";
 import { identityOfListing, type ListSource } from "../../fleet/discovery/list.ts";
 import { identityOf } from "../../fleet/discovery/merge.ts";
 import type { Listing } from "../../fleet/discovery/source.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import { type Fleet, whyUnusable } from "../../fleet/fleet.ts";
+import { type Links, linkAsJson } from "../../fleet/links.ts";
 
 export interface EngineRoutesOptions {
   readonly fleet: Fleet;
   readonly connector: Connector;
+  readonly links: Links;
   /** The two lists that the API may edit. It adds only to its own. */
   readonly lists: { readonly admin: ListSource; readonly config: ListSource };
 }
@@ -40,6 +43,7 @@ export function describeEngine({ fleet, connector }: EngineRoutesOptions, engine
     idle: engine.isIdle,
     load: engine.load,
     settings,
+    block_size: sizeAsJson(engine.blockSize),
     advertised: ranks[0] && connector.advertised(ranks[0], role),
   };
 }
@@ -50,6 +54,10 @@ export function addEngineRoutes(app: FastifyInstance, options: EngineRoutesOptio
 
   app.get("/admin/engines", () => ({
     engines: fleet.engines.map((engine) => describeEngine(options, engine)),
+  }));
+
+  app.get("/admin/links", () => ({
+    links: options.links.all().map((link) => linkAsJson(options.links, link)),
   }));
 
   app.post("/admin/engines", async ({ body }, reply) => {

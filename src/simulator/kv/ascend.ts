@@ -21,7 +21,12 @@ export function ascendSide(site: Site): KvSide {
   const { advertisedHost, ports, engineId, pinned, blockSize } = site;
   async function read({ remote_host, remote_port, remote_engine_id, remote_request_id }: Json) {
     // Without MC_USE_IPV6, Mooncake resolves IPv4 addresses only.
-    if (String(remote_host).includes(":")) return undefined;
+    if (String(remote_host).includes(":")) {
+      site.log(
+        `SocketHandShakePlugin: failed to get IP address of peer server ${remote_host}:${remote_port}`,
+      );
+      return undefined;
+    }
     return (await tell(remote_host, remote_port, { engine: remote_engine_id, request: remote_request_id }))
       ?.kv;
   }

@@ -2,11 +2,21 @@ import { bare, hostAndPort } from "../../address.ts";
 import type { Json } from "../model.ts";
 import { crashIf, hang, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
 
-export function mooncakeSide({ role, advertisedHost: host, ports, ranks, engineId, pinned }: Site): KvSide {
+export function mooncakeSide({
+  role,
+  advertisedHost: host,
+  ports,
+  ranks,
+  engineId,
+  pinned,
+  log,
+}: Site): KvSide {
   const idOf = (rank: number) => (ranks > 1 ? `${engineId}_dp${rank}` : engineId);
   const waitingPulls = new Map<string, () => void>();
   // Like the real one, this cache is never refreshed.
   const workers = new Map<string, URL>();
+
+  const reached = new Set<string>();
 
   async function pull(params: Json): Promise<string | undefined> {
     const { remote_engine_id: peerId, remote_bootstrap_addr: bootstrap, transfer_id: transferId } = params;
@@ -19,7 +29,11 @@ export function mooncakeSide({ role, advertisedHost: host, ports, ranks, engineI
     }
     const worker = workers.get(peerId);
     if (!worker || typeof transferId !== "string") return undefined;
-    return (await tell(bare(worker.hostname), worker.port, { key: `${peerId} ${transferId}` }))?.kv;
+    const pullRequest = { key: `${peerId} ${transferId}`, host, port: ports.rpc };
+    const reply = await tell(bare(worker.hostname), worker.port, pullRequest);
+    if (reply?.failed)
+      log(`pulling kv_caches for ['${transferId}'] failed: Mooncake transfer engine returned -1`);
+    return reply?.kv;
   }
 
   const prefillListeners: KvSide["listeners"] = {
@@ -27,15 +41,22 @@ export function mooncakeSide({ role, advertisedHost: host, ports, ranks, engineI
       const worker_addr = { 0: { 0: `tcp://${hostAndPort(host, String(ports.worker))}` } };
       return { ...Array.from({ length: ranks }, (_, rank) => ({ engine_id: idOf(rank), worker_addr })) };
     },
-    async worker({ key }) {
+    async worker({ key, host: receiver, port }) {
       if (!pinned.get(key)) await new Promise<void>((resolve) => waitingPulls.set(key, resolve));
       waitingPulls.delete(key);
-      return { kv: pinned.take(key) };
+      // The prefill engine writes to the address that the decode engine gave. One that has worked is remembered.
+      const address = hostAndPort(receiver, port);
+      if (reached.has(address) || (await tell(receiver, port, {}))) {
+        reached.add(address);
+        return { kv: pinned.take(key) };
+      }
+      log(`Sending to ${address} failed (ret=-1)`);
+      return { failed: true };
     },
   };
 
   return {
-    listeners: role === "prefill" ? prefillListeners : {},
+    listeners: role === "prefill" ? prefillListeners : { rpc: () => ({}) },
     rejectsClosedRequests: true,
 
     async obtain(job) {

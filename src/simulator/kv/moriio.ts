@@ -20,7 +20,10 @@ function peerOf(job: Job, role: Site["role"]): Address {
   const [host, handshake, notify] = embedded
     ? [part("host"), part("handshake"), part("notify")]
     : [params.remote_host, params.remote_handshake_port, params.remote_notify_port];
-  crashIf(!host, "the peer's host is missing or empty");
+  crashIf(
+    !host,
+    `ValueError: request_id ${job.id} does not embed a peer zmq_address and kv_transfer_params is missing one or more sidecar-fallback keys: 'remote_host'`,
+  );
   crashIf(!/^\d+$/.test(handshake) || !/^\d+$/.test(notify), "a peer's port is missing or not a number");
   for (const key of ["remote_dp_size", "remote_dp_size_local", "remote_dp_rank"]) {
     crashIf(key in params && !Number.isInteger(params[key]), `${key} is not an integer`);
@@ -29,7 +32,7 @@ function peerOf(job: Job, role: Site["role"]): Address {
 }
 
 export function moriioSide(
-  { role, advertisedHost: host, ports, ranks, pinned }: Site,
+  { role, advertisedHost: host, ports, ranks, pinned, blockSize }: Site,
   mode: "write" | "read",
 ): KvSide {
   const decodeEngines = new Map<string, Address>();
@@ -121,7 +124,9 @@ export function moriioSide(
         do_remote_prefill: true,
         do_remote_decode: false,
         transfer_id: params.transfer_id,
-        remote_block_ids: [[nextBlock++]],
+        remote_block_ids: [
+          Array.from({ length: Math.max(1, Math.ceil(prompt.tokens / blockSize)) }, () => nextBlock++),
+        ],
         remote_engine_id: `${host}:${ports.handshake}`,
         remote_host: host,
         remote_handshake_port: String(ports.handshake),

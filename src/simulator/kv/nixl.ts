@@ -67,7 +67,7 @@ export function nixlSide(site: Site, mode: "pull" | "push"): KvSide {
       const params = paramsOf(job);
       if (!truthy(params.do_remote_prefill)) return;
       crashIf(!addressKeys.every((key) => key in params), "KeyError in a refused request");
-      await read(job);
+      if (mode === "pull") await read(job);
     },
   };
 }

@@ -1,6 +1,10 @@
 import { Crash, crashIf, type KvSide, type Site, tell } from "./side.ts";
 
-export function p2pNcclSide({ role, pinned }: Site): KvSide {
+export function p2pNcclSide({ role, pinned, advertisedHost }: Site): KvSide {
+  crashIf(
+    advertisedHost.includes(":"),
+    `zmq.error.ZMQError: No such device (addr='tcp://${advertisedHost}:21001')`,
+  );
   return {
     listeners: {
       zmq({ request, kv }) {

@@ -16,6 +16,7 @@ export interface Site {
   readonly advertisedHost: string;
   readonly version: string | undefined;
   readonly blockSize: number;
+  log(line: string): void;
   readonly ports: Readonly<Record<string, number>>;
   readonly ranks: number;
   /** New at each start. */

@@ -37,13 +37,18 @@ function toolCall({ body }: Job, args: string) {
   };
 }
 
-const plain = ({ api }: Job, text: string) =>
-  api === "tokens" ? { text, token_ids: tokenIdsOf(text) } : { text };
+function plain({ api, body }: Job, text: string) {
+  if (api === "tokens") return { text, token_ids: tokenIdsOf(text) };
+  // The model is sure of every token.
+  const tokens = text.match(/ \S+/g) ?? [];
+  const top_logprobs = tokens.map((token) => ({ [token]: -0.01, " perhaps": -6 }));
+  return { text, logprobs: body.logprobs ? { tokens, top_logprobs } : null };
+}
 
 function chunk(job: Job, delta: Json, ending: Json = { finish_reason: null }): string {
   const content = isChat(job) ? { delta } : plain(job, delta.content ?? "");
   const each = (index: number) =>
-    event({ ...envelope(job, true), choices: [{ index, ...content, logprobs: null, ...ending }] });
+    event({ ...envelope(job, true), choices: [{ index, logprobs: null, ...content, ...ending }] });
   return Array.from({ length: job.choices }, (_, index) => each(index)).join("");
 }
 
@@ -71,8 +76,8 @@ export const completionsWire: Wire = {
       : { role: "assistant", content: text };
     const choices = Array.from({ length: job.choices }, (_, index) => ({
       index,
-      ...(isChat(job) ? { message } : plain(job, text)),
       logprobs: null,
+      ...(isChat(job) ? { message } : plain(job, text)),
       ...finish(job, output),
     }));
     return { ...envelope(job, false), choices, usage: usage(job, output), kv_transfer_params: params };

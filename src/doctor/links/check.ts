@@ -1,0 +1,269 @@
+// One check of one link: a small, fresh prompt through both legs, and proof that its KV arrived.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Role } from "../../connectors/connector.ts";
+import type { Failure } from "../../exchange/failure.ts";
+import type { DiagnosisCode } from "../../faults/diagnoses.ts";
+import { atMost } from "../../fleet/at-most.ts";
+import type { Rank } from "../../fleet/engine.ts";
+import { EngineMetrics } from "../../fleet/engine-metrics.ts";
+import type { Link, LinkFault, Verdict } from "../../fleet/links.ts";
+import { Asking, ask, type Examiner, type Outcome, type Question, type Said, saidIn } from "./ask.ts";
+import { likelyCause } from "./cause.ts";
+import { compare, freshPrompt } from "./compare.ts";
+import { hasQueue, sourceOfKv } from "./counters.ts";
+
+// A first transfer sets up connections, which takes seconds on large engines.
+const hangMs = 8000;
+const longestCheckMs = 120_000;
+const pollMs = 20;
+// An engine updates its counters just after it has sent the token.
+const counterLagMs = 100;
+/** How often each sign must be seen, on new prompts, before it is believed. */
+const sightingsNeeded = { hang: 1, error: 2, recompute: 2, garbage: 3 };
+
+interface Sighting {
+  readonly sign: LinkFault["sign"];
+  readonly evidence: string;
+  readonly code?: DiagnosisCode | undefined;
+  readonly scheduledBefore?: number;
+}
+
+export interface Checked extends Verdict {
+  /** What ended a check that proved nothing. */
+  readonly failure?: Failure | undefined;
+  /** The engine that did not answer in time. */
+  readonly silent?: Role;
+}
+
+const unverified = (why: string, failure?: Failure): Checked => ({
+  state: "unverified",
+  evidence: [why],
+  failure,
+});
+const quoted = ({ text }: Said) => JSON.stringify(text.slice(0, 80));
+
+/** The time for which a decode leg may be silent before its link is suspected in earnest. */
+export const patienceOf = (budgetMs: number) => Math.min(hangMs, 0.7 * budgetMs);
+
+export class LinkCheck {
+  readonly #examiner: Examiner;
+  readonly #link: Link;
+  readonly #ranks: Record<Role, Rank>;
+  readonly #patienceMs: number;
+  readonly #deadline: number;
+  #isStopped = false;
+
+  /** `turn` picks the ranks, so that repeated checks reach them all. */
+  constructor(examiner: Examiner, link: Link, budgetMs: number, turn = 0) {
+    const rankOf = (role: Role) => link[role].ranks[turn % link[role].ranks.length] as Rank;
+    this.#examiner = examiner;
+    this.#link = link;
+    this.#ranks = { prefill: rankOf("prefill"), decode: rankOf("decode") };
+    this.#patienceMs = patienceOf(budgetMs);
+    this.#deadline = performance.now() + 0.95 * Math.min(budgetMs, longestCheckMs);
+  }
+
+  stop(): void {
+    this.#isStopped = true;
+  }
+
+  async run(): Promise<Checked> {
+    const seen: Sighting[] = [];
+    for (;;) {
+      const result = await this.#round();
+      if ("state" in result) return result;
+      seen.push(result);
+      const alike = seen.filter(({ sign }) => sign === result.sign);
+      if (alike.length < sightingsNeeded[result.sign]) continue;
+      const doubt = await this.#doubt(result.sign);
+      return doubt ? unverified(`${result.evidence}, but ${doubt}`) : this.broken(result);
+    }
+  }
+
+  /** For a caller that cannot keep a leg open: a fragile decode engine must first show that it would answer. */
+  async vetDecode(): Promise<Checked | undefined> {
+    if (!this.#examiner.services.connector.fragileDecode || this.#link.decode.reachedAt > 0) return undefined;
+    const outcome = await this.#askAlone("decode", this.#question(1));
+    if (!outcome.kind) return undefined;
+    return {
+      ...unverified("the decode engine does not answer a plain request in time", outcome),
+      silent: "decode",
+    };
+  }
+
+  async broken({ sign, evidence, code, scheduledBefore }: Sighting): Promise<Checked> {
+    const [prefill, decode] = await Promise.all([this.#metricsOf("prefill"), this.#metricsOf("decode")]);
+    const cause = likelyCause(this.#examiner.services.connector, this.#link, { prefill, decode });
+    const fault = { sign, scheduledBefore, code: code ?? cause.code, facts: code ? {} : cause.facts };
+    return { state: "broken", evidence: [evidence], fault };
+  }
+
+  /** Whether the decode engine has had its turn for a leg that was sent at this time. */
+  async hasReached(sentAt: number): Promise<boolean> {
+    if (this.#link.decode.reachedAt > sentAt) return true;
+    if (this.#asksAlone) return !(await this.#askAlone("decode", this.#question(1))).kind;
+    return !hasQueue(await this.#metricsOf("decode"));
+  }
+
+  get #asksAlone(): boolean {
+    return this.#examiner.services.connector.takesPlainRequest;
+  }
+
+  get #isOver(): boolean {
+    return this.#isStopped || performance.now() > this.#deadline;
+  }
+
+  #question(tokens = 6): Question {
+    const { prefill, decode } = this.#link;
+    return { model: prefill.models.sharedBase(decode.models), prompt: freshPrompt(), tokens };
+  }
+
+  #askAlone(role: Role, question: Question): Promise<Outcome> {
+    return ask(this.#examiner, this.#ranks[role], question, this.#deadline);
+  }
+
+  async #metricsOf(role: Role): Promise<EngineMetrics | undefined> {
+    let metrics: EngineMetrics | undefined;
+    const reading = EngineMetrics.of(this.#link[role], this.#examiner.authorization).then((read) => {
+      metrics = read;
+    });
+    await atMost(Math.min(this.#patienceMs / 8, Math.max(0, this.#deadline - performance.now())), reading);
+    return metrics;
+  }
+
+  async #round(): Promise<Checked | Sighting> {
+    const before = await this.#metricsOf("decode");
+    if (this.#isOver) return unverified("the check ran out of time");
+    const question = this.#question();
+    const asking = new Asking(this.#examiner, this.#ranks, question);
+    const outcome = await this.#await(asking);
+    if ("sign" in outcome || "state" in outcome) return outcome;
+    if (outcome.kind) return this.#judgeFailure(asking, outcome);
+    const { fallback } = asking.call.record;
+    if (fallback) return unverified(`the prefill engine offered no KV (${fallback})`);
+    return (
+      (await this.#judgeAnswer(asking, question, outcome.said)) ??
+      this.#judgeSource(asking, before, outcome.said)
+    );
+  }
+
+  async #await(asking: Asking): Promise<Outcome | Sighting | Checked> {
+    const { order, fragileDecode } = this.#examiner.services.connector;
+    const halfMs = this.#patienceMs / 2;
+    let outcome: Outcome | undefined;
+    const ended = asking.outcome.then((result) => {
+      outcome = result;
+    });
+    // A fragile engine's leg is seen through even when stopping, as only a verdict makes it safe to close.
+    const isOpen = () =>
+      !outcome && performance.now() < this.#deadline && (fragileDecode || !this.#isStopped);
+    const waitWhile = async (condition: () => boolean) => {
+      while (isOpen() && condition()) await Promise.race([ended, sleep(pollMs)]);
+    };
+    const waitUntil = (time: number) => waitWhile(() => performance.now() < time);
+    const isPrefilling = () => order === "sequential" && !asking.pairing?.prefilled;
+
+    await waitWhile(isPrefilling);
+    const sentAt = performance.now();
+    const isSilent = () => !outcome && !asking.call.committed && this.#link.workedAt < sentAt;
+    await waitUntil(sentAt + halfMs);
+    let hadItsTurn = false;
+    while (isOpen() && isSilent() && !hadItsTurn) {
+      const isPrefillBusy = order !== "sequential" && hasQueue(await this.#metricsOf("prefill"));
+      hadItsTurn = !isPrefillBusy && (await this.hasReached(sentAt));
+      await waitUntil(performance.now() + halfMs);
+    }
+    if (hadItsTurn && isSilent()) return this.#hang(asking, sentAt);
+    await waitWhile(() => true);
+    if (outcome) return outcome;
+    const silent = isPrefilling() ? "prefill" : "decode";
+    asking.giveUp();
+    return {
+      ...unverified(`the ${silent} engine did not get to the check in time; it may be busy or stuck`),
+      silent,
+    };
+  }
+
+  #hang(asking: Asking, sentAt: number): Sighting {
+    const { call, pairing } = asking;
+    pairing?.kv.allowClosing();
+    asking.giveUp();
+    const seconds = ((performance.now() - sentAt) / 1000).toFixed(1);
+    const evidence = `the decode engine sent no token in ${seconds} s, though nothing was ahead of the check`;
+    const wasNotCalled = call.services.connector.order === "decode first" && !this.#ranks.decode.reported;
+    return {
+      sign: "hang",
+      evidence,
+      code: wasNotCalled ? "callback_unreachable" : undefined,
+      scheduledBefore: sentAt,
+    };
+  }
+
+  /** Only a server error on the decode leg can be the link's. SGLang reports one on either leg. */
+  #judgeFailure({ call }: Asking, failure: Failure): Checked | Sighting {
+    const said = failure.fault?.message ?? failure.summary;
+    const isDecodes = failure.engine === this.#link.decode && this.#asksAlone;
+    const namesTransfer = /It said:.*(transfer|handshake|bootstrap)/i.test(said);
+    const mayBeLink =
+      failure.kind === "broken" && failure.reply && !call.committed && (isDecodes || namesTransfer);
+    // Engines' own words stay out of the log, as they can quote a prompt.
+    return mayBeLink
+      ? { sign: "error", evidence: failure.summary.replace(/\.$/, "") }
+      : unverified(failure.summary, failure);
+  }
+
+  /**
+   * The prefill engine gives the reference, since after a bad transfer the decode engine's prefix cache holds
+   * the same garbage. Where it takes no plain request, its own one token must do.
+   */
+  async #judgeAnswer(
+    { call }: Asking,
+    question: Question,
+    said: Said,
+  ): Promise<Checked | Sighting | undefined> {
+    const ownToken = {
+      said: saidIn(call.check?.prefillReply ? [call.check.prefillReply] : []),
+      kind: undefined,
+    };
+    const reference = this.#asksAlone ? await this.#askAlone("prefill", question) : ownToken;
+    if (reference.kind)
+      return unverified(`the prefill engine gave no answer to compare with: ${reference.summary}`);
+    const likeness = compare(said, reference.said);
+    if (likeness === "same" || (likeness === "unclear" && !this.#asksAlone)) return undefined;
+    const evidence = `the KV did not arrive: with status 200 the answer was ${quoted(said)}, and the prefill engine's own is ${quoted(reference.said)}`;
+    return { sign: "garbage", evidence };
+  }
+
+  async #judgeSource(
+    { pairing }: Asking,
+    before: EngineMetrics | undefined,
+    said: Said,
+  ): Promise<Checked | Sighting> {
+    const promptTokens = pairing?.prefilled?.reply.promptTokens ?? said.promptTokens ?? 40;
+    const judge = async () =>
+      sourceOfKv([before, await this.#metricsOf("decode")], promptTokens, said.cachedTokens);
+    let judged = await judge();
+    if (before && judged.source !== "transfer") judged = await sleep(counterLagMs).then(judge);
+    const { source, evidence } = judged;
+    if (source === "recompute") return { sign: "recompute", evidence: `the KV did not arrive: ${evidence}` };
+    if (source) return { state: "proven", evidence: [evidence] };
+    if (this.#asksAlone) return { ...unverified(`the answer is right, but ${evidence}`), answered: true };
+    return { state: "proven", evidence: ["the decode engine answered, which it cannot without the KV"] };
+  }
+
+  /** A reason why the sign may be the engines' and not the link's. */
+  async #doubt(sign: Sighting["sign"]): Promise<string | undefined> {
+    if (!this.#asksAlone || sign === "hang" || sign === "recompute") return undefined;
+    for (let round = 0; round < 2; round++) {
+      const question = this.#question();
+      const [own, other] = await Promise.all([
+        this.#askAlone("decode", question),
+        this.#askAlone("prefill", question),
+      ]);
+      if (own.kind) return "the decode engine fails a plain request too";
+      if (sign === "error" || (!other.kind && compare(own.said, other.said) === "same")) return undefined;
+    }
+    return "the engines differ without a transfer too, so they may hold different weights";
+  }
+}

@@ -1,0 +1,50 @@
+// What a decode engine's own counters say about a check.
+
+import type { EngineMetrics } from "../../fleet/engine-metrics.ts";
+
+export function tokensFrom(
+  metrics: EngineMetrics | undefined,
+  source: "external_kv_transfer" | "local_compute",
+) {
+  return metrics?.sum("vllm:prompt_tokens_by_source_total", { source });
+}
+
+/**
+ * Where the KV of a fresh prompt came from. Other traffic only adds to the counters, so each can rule a
+ * source out. Where neither does, the answer's own count of cached tokens decides.
+ */
+export function sourceOfKv(
+  [before, after]: readonly (EngineMetrics | undefined)[],
+  promptTokens: number,
+  cachedTokens: number | undefined,
+): { source: "transfer" | "recompute" | undefined; evidence: string } {
+  const [moved, computed] = (["external_kv_transfer", "local_compute"] as const).map(
+    (source) => Number(tokensFrom(after, source)) - Number(before && (tokensFrom(before, source) ?? 0)),
+  ) as [number, number];
+  const most = promptTokens / 2;
+  const hasCounters = moved >= 0 && computed >= 0;
+  const counted = `the decode engine counted ${moved} tokens transferred and ${computed} computed, for a prompt of ${promptTokens}`;
+  if (hasCounters && moved >= most && computed < most) return { source: "transfer", evidence: counted };
+  if (hasCounters && moved < most && computed >= most) return { source: "recompute", evidence: counted };
+  const cached = `the decode engine reported ${cachedTokens} cached tokens of a new prompt's ${promptTokens}`;
+  if ((cachedTokens ?? 0) >= most) return { source: "transfer", evidence: cached };
+  // Engines from before the counters may leave transferred tokens out of that count.
+  if (hasCounters && cachedTokens !== undefined && computed >= most)
+    return { source: "recompute", evidence: cached };
+  const cause = hasCounters
+    ? "other traffic blurs its counters"
+    : "it has no vllm:prompt_tokens_by_source_total";
+  return {
+    source: undefined,
+    evidence: `nothing shows whether the decode engine recomputed the prompt: ${cause}; try --enable-prompt-tokens-details`,
+  };
+}
+
+/** Whether a leg may be silent only because others are ahead of it. */
+export function hasQueue(metrics: EngineMetrics | undefined): boolean {
+  const running = metrics?.sum("vllm:num_requests_running") ?? metrics?.sum("sglang:num_running_reqs") ?? 0;
+  const forCapacity = metrics?.sum("vllm:num_requests_waiting_by_reason", { reason: "capacity" });
+  const waiting =
+    metrics?.sum("vllm:num_requests_waiting") ?? metrics?.sum("sglang:num_decode_prealloc_queue_reqs");
+  return running > 0 && (forCapacity ?? waiting ?? 0) > 0;
+}

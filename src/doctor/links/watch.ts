@@ -1,0 +1,209 @@
+// Checks links in the background while the proxy serves. Traffic never waits for it.
+
+import type { Services } from "../../exchange/services.ts";
+import { diagnose } from "../../faults/diagnoses.ts";
+import { BlockSizeEvidence } from "../../fleet/block-size.ts";
+import type { Engine } from "../../fleet/engine.ts";
+import type { Link, Verdict } from "../../fleet/links.ts";
+import { mistakesInIdentity } from "../fleet/identity.ts";
+import { readSelfReport } from "../fleet/self-report.ts";
+import type { Examiner } from "./ask.ts";
+import { LinkCheck, patienceOf } from "./check.ts";
+import { judgeFromTraffic, provenByTraffic } from "./from-traffic.ts";
+
+const tickMs = 200;
+const mostAtOnce = 16;
+// A failed check can leak blocks, so each wait before another is twice the last.
+const firstWaitMs = 5000;
+const longestWaitMs = 600_000;
+// Long answers that are not streamed look like stalls, and must not keep a sound link under check.
+const firstCalmMs = 1000;
+const longestCalmMs = 30_000;
+
+interface History {
+  checks: number;
+  /** Checks in a row with the same result. */
+  streak: number;
+  endedAt: number;
+}
+
+export interface WatchOptions {
+  readonly authorization: string | undefined;
+  /** Whether checks are sent even where a bad link can freeze an engine. */
+  readonly mayFreeze: boolean;
+}
+
+const doubled = (firstMs: number, longestMs: number, { streak }: History) =>
+  Math.min(longestMs, firstMs * 2 ** (streak - 1));
+
+export class LinkWatch {
+  readonly #services: Services;
+  readonly #examiner: Examiner;
+  readonly #sendsChecks: boolean;
+  readonly #timer = setInterval(() => this.#tick(), tickMs).unref();
+  readonly #histories = new WeakMap<Link, History>();
+  /** Each engine's count of deaths when it was last seen up. */
+  readonly #lives = new WeakMap<Engine, number>();
+  readonly #vetted = new WeakSet<Engine>();
+  /** Engines that are yet to have a check on their own account. */
+  readonly #owed = new Set<Engine>();
+  /** One check at a time on a decode engine keeps its counters readable, and its leaks few. */
+  readonly #running = new Map<Engine, LinkCheck | undefined>();
+
+  constructor(services: Services, { authorization, mayFreeze }: WatchOptions) {
+    this.#services = services;
+    this.#examiner = { services, authorization };
+    this.#sendsChecks = mayFreeze || !services.connector.badLinkFreezes;
+    services.fleet.listen({ left: (engine) => this.#owed.delete(engine) });
+    this.#tick();
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+    for (const check of this.#running.values()) check?.stop();
+  }
+
+  #tick(): void {
+    const { fleet, links } = this.#services;
+    for (const engine of fleet.engines) {
+      if (engine.outage || this.#lives.get(engine) === engine.deaths) continue;
+      if (this.#lives.has(engine)) {
+        links.forget(engine);
+        engine.blockSize = new BlockSizeEvidence();
+      }
+      this.#lives.set(engine, engine.deaths);
+      this.#vetted.delete(engine);
+      void this.#vet(engine);
+    }
+    const now = performance.now();
+    for (const link of links.all()) {
+      if (!this.#sendsChecks) this.#followTraffic(link, now);
+      else if (this.#isDue(link, now) && this.#isFree(link)) void this.#check(link);
+    }
+    for (const engine of this.#owed) this.#cover(engine);
+  }
+
+  /** A check would crash an engine that says it runs in another role, or with another connector. */
+  async #vet(engine: Engine): Promise<void> {
+    const report = await readSelfReport(this.#examiner, engine);
+    const mistakes = mistakesInIdentity(this.#services.connector, engine, report);
+    for (const { message, fix } of mistakes) engine.warnOnce(`${message} ${fix}`);
+    if (mistakes.length > 0 || !this.#services.fleet.engines.includes(engine)) return;
+    this.#vetted.add(engine);
+    if (this.#sendsChecks) this.#owed.add(engine);
+  }
+
+  #historyOf(link: Link): History {
+    const history = this.#histories.get(link) ?? { checks: 0, streak: 0, endedAt: Number.NEGATIVE_INFINITY };
+    this.#histories.set(link, history);
+    return history;
+  }
+
+  #isDue(link: Link, now: number): boolean {
+    const { verdict, suspicion } = link;
+    if (!verdict || ((verdict.state === "proven" || verdict.answered) && !suspicion))
+      return suspicion !== undefined;
+    const history = this.#historyOf(link);
+    const isWorking = verdict.state !== "broken" && suspicion;
+    const waitMs = isWorking
+      ? doubled(firstCalmMs, longestCalmMs, history)
+      : doubled(firstWaitMs, longestWaitMs, history);
+    return now - history.endedAt > waitMs;
+  }
+
+  #isFree({ prefill, decode }: Pick<Link, "prefill" | "decode">): boolean {
+    const isOpen = (engine: Engine) => engine.usable && !engine.models.isLocked && this.#vetted.has(engine);
+    return isOpen(prefill) && isOpen(decode) && !this.#running.has(decode) && this.#running.size < mostAtOnce;
+  }
+
+  /** Checks one new link of the engine, with the partner that has had the fewest. */
+  #cover(engine: Engine): void {
+    const { fleet, links } = this.#services;
+    if (!engine.usable || this.#running.size >= mostAtOnce) return;
+    const isChecked = (link: Link | undefined) => link !== undefined && this.#historyOf(link).checks > 0;
+    const pairWith = (other: Engine) =>
+      engine.role === "prefill" ? { prefill: engine, decode: other } : { prefill: other, decode: engine };
+    const partners = fleet.engines.filter((other) => {
+      const { prefill, decode } = pairWith(other);
+      return (
+        other.role !== engine.role && other.usable && prefill.models.sharesBase(decode.models, undefined)
+      );
+    });
+    const unchecked = partners.filter((other) => !isChecked(links.find(engine, other)));
+    if (partners.length > 0 && unchecked.length === 0) this.#owed.delete(engine);
+    const checksOf = (other: Engine) => links.of(other).filter(isChecked).length;
+    const [partner] = unchecked
+      .filter((other) => this.#isFree(pairWith(other)))
+      .sort((a, b) => checksOf(a) - checksOf(b));
+    if (!partner) return;
+    this.#owed.delete(engine);
+    const { prefill, decode } = pairWith(partner);
+    void this.#check(links.between(prefill, decode));
+  }
+
+  async #check(link: Link): Promise<void> {
+    const { prefill, decode } = link;
+    const { links, metrics, deadlines } = this.#services;
+    const check = new LinkCheck(this.#examiner, link, deadlines.firstToken, this.#historyOf(link).checks++);
+    const [deaths, startedAt] = [prefill.deaths + decode.deaths, performance.now()];
+    this.#running.set(decode, check);
+    const verdict = await check.run().finally(() => this.#running.delete(decode));
+    metrics.linkChecks.inc({ result: verdict.state });
+    link.suspicion = undefined;
+    // What an engine did while it was dying says nothing of the link.
+    const isVoid = deaths !== prefill.deaths + decode.deaths || prefill.outage || decode.outage;
+    if (verdict.state === "proven") link.worked(startedAt);
+    this.#record(
+      link,
+      isVoid ? { state: "unverified", evidence: ["an engine went out during the check"] } : verdict,
+    );
+    if (!link.verdict?.fault) return;
+    // One more link of each engine shows whether the fault is this link's or the engine's.
+    for (const engine of [prefill, decode]) {
+      const judged = links.of(engine).flatMap((each) => each.verdict?.state ?? []);
+      if (!judged.includes("proven") && judged.length < 3) this.#owed.add(engine);
+    }
+  }
+
+  #followTraffic(link: Link, now: number): void {
+    const { verdict, suspicion, decode } = link;
+    if (verdict?.fault) {
+      // Only a request can show that it works again.
+      const history = this.#historyOf(link);
+      const isRested = now - history.endedAt > doubled(6 * firstWaitMs, longestWaitMs, history);
+      if (isRested) this.#services.links.record(link, undefined);
+      link.suspicion = undefined;
+    } else if (!suspicion) {
+      if (!verdict && Number.isFinite(link.workedAt)) this.#record(link, provenByTraffic);
+    } else if (
+      now - suspicion.sentAt > patienceOf(this.#services.deadlines.firstToken) &&
+      !this.#running.has(decode)
+    ) {
+      this.#running.set(decode, undefined);
+      void judgeFromTraffic(this.#examiner, link, suspicion).then((judged) => {
+        if (judged) this.#record(link, judged);
+        link.suspicion = undefined;
+        setTimeout(() => this.#running.delete(decode), judged ? 0 : firstWaitMs).unref();
+      });
+    }
+  }
+
+  #record(link: Link, { state, evidence, fault, answered }: Verdict): void {
+    const { links, logger } = this.#services;
+    const history = this.#historyOf(link);
+    const before = link.verdict?.state;
+    history.endedAt = performance.now();
+    // A check that proves nothing does not overturn one that found a fault.
+    const isKept = before === "broken" && state === "unverified" && !answered;
+    history.streak = isKept || (before ?? state) === state ? history.streak + 1 : 1;
+    if (isKept) return;
+    links.record(link, { state, evidence, fault, answered });
+    if (before === state) return;
+    const line = { prefill: link.prefill.name, decode: link.decode.name, state, evidence };
+    if (!fault) logger.info(line, `link ${link.name} is ${state}`);
+    else {
+      const { cause, fix } = diagnose(fault.code, fault.facts);
+      logger.error({ ...line, code: fault.code }, `link ${link.name} is broken. ${cause} ${fix}`);
+    }
+  }
+}
