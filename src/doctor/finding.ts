@@ -45,7 +45,7 @@ export function inOrder(findings: readonly Finding[]): Finding[] {
   function place(symptom: Finding): void {
     if (placed.has(symptom)) return;
     const causes = worstFirst.filter(
-      ({ code, engine }) => engine === symptom.engine && causesOf[symptom.code]?.includes(code),
+      ({ code, engine }) => (engine === symptom.engine || !engine) && causesOf[symptom.code]?.includes(code),
     );
     causes.forEach(place);
     const follows = [...new Set(causes.map(({ code }) => code))];

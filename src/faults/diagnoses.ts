@@ -81,6 +81,7 @@ export const causesOf: Readonly<Partial<Record<DiagnosisCode, readonly Diagnosis
   prefill_never_ready: ["transfer_params_incomplete"],
   nixl_handshake_failed: ["nixl_wrong_engine", "nixl_backend_failed", ...disagreements],
   nixl_transfer_failed: ["nixl_backend_failed"],
+  nixl_push_link_broken: disagreements,
   push_never_arrived: ["nixl_handshake_failed", "nixl_transfer_failed"],
   kv_never_collected: [
     ...badOwnAddress,

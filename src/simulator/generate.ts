@@ -60,7 +60,8 @@ export async function generate(
 ): Promise<Json> {
   const wire = wires[job.api];
   const streams = Boolean(job.body.stream);
-  const isRemote = truthy(job.params?.do_remote_prefill) && mischief.kvLoad !== "recompute";
+  const isRemote =
+    (side.alwaysReceives ?? truthy(job.params?.do_remote_prefill)) && mischief.kvLoad !== "recompute";
   const closed = once(response, "close").then(() => undefined);
   const pause = (ms: number) => ms > 0 && Promise.race([sleep(ms), closed]);
   if (streams) {

@@ -2,7 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, openSync } from "node:fs";
+import { mkdirSync, openSync, readFileSync } from "node:fs";
 import { freePort, metricIn, root, until } from "../support/command.ts";
 
 export const python = `${root}.venvs/vllm/bin/python`;
@@ -34,9 +34,11 @@ const connectors = {
   },
 };
 
+/** `changes` may add `config`, `env` and `args`, and put the engine on another `host` at an `address`. */
 export async function realEngine(connector, role, changes = {}) {
   const [port, sidePort] = [await freePort(), await freePort()];
-  const url = `http://127.0.0.1:${port}`;
+  const { host, address = "127.0.0.1", args: moreArgs = [] } = changes;
+  const url = `http://${address}:${port}`;
   const { config, env } = connectors[connector];
   const transfer = JSON.stringify({
     ...config,
@@ -44,17 +46,18 @@ export async function realEngine(connector, role, changes = {}) {
     kv_role: role === "prefill" ? "kv_producer" : "kv_consumer",
   });
   const args =
-    `-m vllm.entrypoints.openai.api_server --model ${model} --host 127.0.0.1 --port ${port} --enforce-eager
+    `-m vllm.entrypoints.openai.api_server --model ${model} --host ${address} --port ${port} --enforce-eager
     --dtype float32 --max-model-len 1024 --max-num-seqs 4 --enable-prompt-tokens-details --enable-scale-out`.split(
       /\s+/,
     );
   const ports = { VLLM_NIXL_SIDE_CHANNEL_PORT: sidePort, VLLM_MOONCAKE_BOOTSTRAP_PORT: sidePort };
-  const logPath = `${logs}/${connector}-${role}.log`;
+  const logPath = `${logs}/${connector}-${role}-${port}.log`;
   let child: ReturnType<typeof spawn>;
   const isRunning = () => child.exitCode === null && child.signalCode === null;
 
   return {
     url,
+    logPath,
     flags: [`--${role}`, url, ...(connector === "mooncake" && role === "prefill" ? [String(sidePort)] : [])],
     async start() {
       mkdirSync(logs, { recursive: true });
@@ -65,10 +68,12 @@ export async function realEngine(connector, role, changes = {}) {
         stdio: ["ignore", log, log],
         detached: true,
       };
-      child = spawn(python, [...args, "--kv-transfer-config", transfer], options);
+      const [program, ...words] = [...(host?.enter ?? []), python, ...args, ...moreArgs];
+      child = spawn(program, [...words, "--kv-transfer-config", transfer], options);
       await until(
         async () => {
           if (!isRunning()) throw new Error(`The engine exited. See ${logPath}`);
+          if (host) return readFileSync(logPath, "utf8").includes("Application startup complete");
           return (await fetch(`${url}/health`).catch(() => undefined))?.ok;
         },
         `${connector} ${role} to start`,

@@ -12,7 +12,7 @@ export async function startEngine(options) {
     if (request.body || request.headers["x-request-id"]) engine.seen.push(request);
     if (!(request.path in apiAt)) return undefined;
     engine.legs.push({ ...request, params: request.body?.kv_transfer_params });
-    return engine.misbehave?.(request);
+    return engine.misbehave?.(engine.legs.at(-1));
   };
   return engine.start();
 }
@@ -27,6 +27,7 @@ export async function startStack(options = {}) {
     );
   const [prefillEngines, decodeEngines] = [await start("prefill", prefills), await start("decode", decodes)];
   const engines = [...prefillEngines, ...decodeEngines];
+  options.prepare?.({ prefills: prefillEngines, decodes: decodeEngines });
   const engineArgs = [prefillEngines, decodeEngines].flatMap((ofRole) =>
     ofRole.flatMap((engine, index) => {
       const { role } = engine.options;

@@ -6,6 +6,7 @@ export function p2pNcclSide({ role, pinned, advertisedHost }: Site): KvSide {
     `zmq.error.ZMQError: No such device (addr='tcp://${advertisedHost}:21001')`,
   );
   return {
+    alwaysReceives: role === "decode",
     listeners: {
       zmq({ request, kv }) {
         pinned.set(request, kv);

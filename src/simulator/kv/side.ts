@@ -27,6 +27,8 @@ export interface Site {
 export interface KvSide {
   /** Handlers of the messages that arrive on each named port. */
   readonly listeners: Readonly<Record<string, (message: Json, closed: Promise<unknown>) => Json>>;
+  /** Set where the role, and no parameter, says whether the KV comes from a peer. */
+  readonly alwaysReceives?: boolean;
   /** A cap on every answer. */
   readonly mostTokens?: number | undefined;
   /** Why the handler refuses the request, if it does. */
