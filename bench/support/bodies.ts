@@ -18,7 +18,7 @@ function fill(bytes: number, piece: () => string): string {
   return text;
 }
 
-const prose = (random: Random, bytes: number) =>
+export const prose = (random: Random, bytes: number) =>
   fill(
     bytes,
     () => word(random) + random.pick([...Array(60).fill(" "), ", ", ", ", ", ", ". ", ". ", ".\n\n", ' "']),
