@@ -13,6 +13,7 @@ export async function forkEngine(options: SimulatedEngineOptions) {
   return {
     words,
     ports,
+    pid: child.pid,
     async setPace(pace) {
       child.send(pace);
       await once(child, "message");

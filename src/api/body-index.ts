@@ -1,4 +1,5 @@
 import { isUtf8 } from "node:buffer";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { Fault } from "../faults/fault.ts";
 import { JsonScanner, type Member, maxMembers } from "./json-scanner.ts";
 
@@ -12,18 +13,35 @@ const maxCopies = 4;
 // Below this size, copying a piece costs less than a write of its own.
 const smallPiece = 32 * 1024;
 
+// About a millisecond's work.
+const slice = 512 * 1024;
+
+function scan(bytes: Buffer, sliceBytes: number) {
+  if (!isUtf8(bytes)) throw new Fault("invalid_json", "The body is not UTF-8. Encode it as UTF-8.");
+  const hasByteOrderMark = bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf;
+  return new JsonScanner(bytes).members(hasByteOrderMark ? 3 : 0, sliceBytes);
+}
+
 /** A JSON object whose members are located but not parsed. Of duplicates the last counts, as in Python. */
 export class BodyIndex {
   readonly bytes: Buffer;
   readonly members: readonly Member[];
   readonly #byKey = new Map<string, Member>();
 
-  constructor(bytes: Buffer) {
-    if (!isUtf8(bytes)) throw new Fault("invalid_json", "The body is not UTF-8. Encode it as UTF-8.");
-    const hasByteOrderMark = bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf;
+  constructor(bytes: Buffer, members = scan(bytes, bytes.length).next().value as Member[]) {
     this.bytes = bytes;
-    this.members = new JsonScanner(bytes).members(hasByteOrderMark ? 3 : 0);
-    for (const member of this.members) this.#byKey.set(member.key, member);
+    this.members = members;
+    for (const member of members) this.#byKey.set(member.key, member);
+  }
+
+  /** Indexes a large body a slice at a time, so that other requests are not held up. */
+  static async gradually(bytes: Buffer, sliceBytes = slice): Promise<BodyIndex> {
+    const scanning = scan(bytes, sliceBytes);
+    for (;;) {
+      const { done, value } = scanning.next();
+      if (done) return new BodyIndex(bytes, value);
+      await nextTurn();
+    }
   }
 
   has(key: string): boolean {

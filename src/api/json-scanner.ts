@@ -37,7 +37,7 @@ const shortEscapes = byteSet('"\\/bfnrt');
 const hexDigits = byteSet("0123456789abcdefABCDEF");
 const literals = new Map(["true", "false", "null"].map((word) => [word.charCodeAt(0), Buffer.from(word)]));
 
-// The closing byte of each open container. Scanning never yields, so all scanners can share it.
+// The closing byte of each open container. A scanner that pauses takes a copy, so all can share it.
 const closers = new Uint8Array(maxDepth);
 
 // These look at four bytes at once, and set a byte's top bit to mark it. Only the first mark is exact.
@@ -52,14 +52,22 @@ const firstMarked = (marks: number) => (31 - Math.clz32(marks & -marks)) >> 3;
 export class JsonScanner {
   readonly #bytes: Buffer;
   readonly #words: DataView;
+  #pauseAt: number;
+  #paused: { readonly closers: Uint8Array; readonly isInString: boolean } | undefined;
 
   constructor(bytes: Buffer) {
     this.#bytes = bytes;
     this.#words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    this.#pauseAt = bytes.length;
   }
 
-  /** The members, in order and with duplicates, of the object that fills the input from `start` on. */
-  members(start: number): Member[] {
+  /**
+   * The members, in order and with duplicates, of the object that fills the input from `start` on.
+   * It yields after each slice of the input.
+   */
+  *members(start: number, sliceBytes: number): Generator<void, Member[]> {
+    const { length } = this.#bytes;
+    this.#pauseAt = Math.min(length, sliceBytes);
     let at = this.skipSpace(start);
     if (this.#byte(at) !== openBrace) this.#fail(at, "a JSON object");
     at = this.skipSpace(at + 1);
@@ -72,7 +80,11 @@ export class JsonScanner {
       }
       const keyEnd = this.#skipKey(at);
       const valueStart = this.skipSpace(this.#skipColon(keyEnd));
-      const end = this.skipValue(valueStart);
+      let end = this.skipValue(valueStart);
+      for (; end < 0; end = this.skipValue(~end)) {
+        yield;
+        this.#pauseAt = Math.min(length, ~end + sliceBytes);
+      }
       members.push({ key: this.#key(at, keyEnd), start: at, valueStart, end });
       at = this.skipSpace(end);
     }
@@ -81,15 +93,26 @@ export class JsonScanner {
     return members;
   }
 
-  /** The offset just past the value at `start`. */
+  /** The offset just past the value at `start`. At a slice's end, the complement of the offset to go on from. */
   skipValue(start: number): number {
     let at = start;
     let depth = 0;
+    let isInString = false;
+    if (this.#paused) {
+      closers.set(this.#paused.closers);
+      depth = this.#paused.closers.length;
+      isInString = this.#paused.isInString;
+      this.#paused = undefined;
+    }
     for (;;) {
-      at = this.skipSpace(at);
-      const first = this.#byte(at);
-      if (first === quote) at = this.#skipString(at);
-      else if (first === openBrace || first === openBracket) {
+      if (at > this.#pauseAt) return this.#pause(at, depth, isInString);
+      if (!isInString) at = this.skipSpace(at);
+      const first = isInString ? quote : this.#byte(at);
+      if (first === quote) {
+        at = this.#skipText(isInString ? at : at + 1, this.#pauseAt);
+        if (at < 0) return this.#pause(~at, depth, true);
+        isInString = false;
+      } else if (first === openBrace || first === openBracket) {
         if (depth === maxDepth - 1) throw tooLarge(`is nested over ${maxDepth} levels deep`);
         const closer = first === openBrace ? closeBrace : closeBracket;
         at = this.skipSpace(at + 1);
@@ -124,6 +147,11 @@ export class JsonScanner {
     }
   }
 
+  #pause(at: number, depth: number, isInString: boolean): number {
+    this.#paused = { closers: closers.slice(0, depth), isInString };
+    return ~at;
+  }
+
   #byte(at: number): number {
     // Reading past the end, even once, would make V8 compile slower code for every later read.
     return at < this.#bytes.length ? (this.#bytes[at] as number) : endOfInput;
@@ -137,7 +165,7 @@ export class JsonScanner {
 
   #skipKey(at: number): number {
     if (this.#byte(at) !== quote) this.#fail(at, "a key in double quotes");
-    return this.#skipString(at);
+    return this.#skipText(at + 1, this.#bytes.length);
   }
 
   #skipColon(start: number): number {
@@ -146,10 +174,11 @@ export class JsonScanner {
     return at + 1;
   }
 
-  #skipString(start: number): number {
+  /** Skips the rest of a string, or gives the complement of the first offset past `pauseAt`. */
+  #skipText(start: number, pauseAt: number): number {
     const words = this.#words;
-    const lastPair = this.#bytes.length - 8;
-    let at = start + 1;
+    const lastPair = Math.min(pauseAt, this.#bytes.length - 8);
+    let at = start;
     for (;;) {
       while (at <= lastPair) {
         const first = markSpecials(words.getInt32(at, true));
@@ -160,6 +189,7 @@ export class JsonScanner {
         }
         at += 8;
       }
+      if (at > pauseAt) return ~at;
       const byte = this.#byte(at);
       if (byte === quote) return at + 1;
       if (byte === backslash) at = this.#skipEscape(at);
@@ -171,7 +201,7 @@ export class JsonScanner {
   /** Skips the positive integers, each with its comma, that make up a prompt of token ids. */
   #skipIntegerItems(start: number): number {
     const words = this.#words;
-    const lastPair = this.#bytes.length - 9;
+    const lastPair = Math.min(this.#pauseAt, this.#bytes.length - 9);
     let at = start;
     while (at <= lastPair) {
       const word = words.getInt32(at, true);

@@ -35,6 +35,8 @@ interface Membership {
 
 // The longest that an outgoing engine keeps serving while a new one has its first health check.
 const handoverMs = 1000;
+// A refused connection costs little, so an engine that is not listening yet is tried at each tick.
+const ticksPerCheck = 2;
 
 const isOutgoing = ({ wanted, isLeaving }: Membership) => isLeaving || wanted.drain;
 
@@ -48,6 +50,7 @@ export class Fleet {
   readonly #listeners: FleetListener[] = [];
   readonly #options: FleetOptions;
   readonly #lookupDispatcher = new Agent(keepAlive);
+  #ticks = 0;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(options: FleetOptions) {
@@ -56,7 +59,7 @@ export class Fleet {
 
   /** Starts the health checks, and resolves after the first round or one interval, whichever is sooner. */
   start(): Promise<unknown> {
-    this.#timer = setInterval(() => this.#tick(), checkIntervalMs);
+    this.#timer = setInterval(() => this.#tick(), checkIntervalMs / ticksPerCheck);
     return atMost(checkIntervalMs, this.settled);
   }
 
@@ -168,10 +171,11 @@ export class Fleet {
   }
 
   #tick(): void {
+    const isCheckDue = ++this.#ticks % ticksPerCheck === 0;
     for (const engine of [...this.engines]) {
       const { isLeaving, monitor } = this.#membershipOf(engine);
       if (isLeaving && engine.isDraining && engine.isIdle) this.#drop(engine);
-      else void this.#check(engine, monitor);
+      else if (isCheckDue || engine.outage === "gone") void this.#check(engine, monitor);
     }
   }
 

@@ -31,7 +31,8 @@ export async function receiveUpload(
   }
   const held = new HeldBytes(limits.bodyBudget, limits.maxBodyBytes, declared);
   try {
-    if (await gather(call, request, held, limits)) call.upload = { body: new BodyIndex(held.bytes), held };
+    if (await gather(call, request, held, limits))
+      call.upload = { body: await BodyIndex.gradually(held.bytes), held };
   } finally {
     if (!call.upload) held.release();
   }

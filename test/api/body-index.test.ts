@@ -62,6 +62,30 @@ test("refuses exactly the damaged bodies that JSON.parse refuses", () => {
   fc.assert(fc.property(object, fc.nat(), fc.nat(2), insert, agrees), { ...seeded, numRuns: 6000 });
 });
 
+test("bodies that are indexed in slices, at the same time, give what they give whole", async () => {
+  const agrees = async (texts, sliceBytes, cut) => {
+    const bodies = texts.map((text, at) => Buffer.from(at === 0 ? text.slice(0, cut) : text));
+    const settled = async (index) =>
+      Promise.resolve()
+        .then(index)
+        .then(
+          ({ members }) => members,
+          ({ message }) => message,
+        );
+    const sliced = await Promise.all(
+      bodies.map((bytes) => settled(() => BodyIndex.gradually(bytes, sliceBytes))),
+    );
+    expect(sliced).toEqual(await Promise.all(bodies.map((bytes) => settled(() => new BodyIndex(bytes)))));
+  };
+  const property = fc.asyncProperty(
+    fc.array(object, { minLength: 3, maxLength: 3 }),
+    fc.integer({ min: 1, max: 40 }),
+    fc.nat(300),
+    agrees,
+  );
+  await fc.assert(property, { ...seeded, numRuns: 200 });
+});
+
 test("an edit drops every copy of its keys and changes nothing else", () => {
   const agrees = (text) => {
     const { stream: _, ...expected } = { ...JSON.parse(text), kv_transfer_params: { b: 1 } };

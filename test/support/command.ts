@@ -23,10 +23,10 @@ export function launch(args, { env = {}, command = [process.execPath, main], cwd
   return run;
 }
 
-export async function runToEnd(args, { input = "", ...options } = {}) {
+export async function runToEnd(args, { input = "", limitMs = 20_000, ...options } = {}) {
   const run = launch(args, options);
   run.child.stdin.end(input);
-  const timer = setTimeout(() => run.child.kill("SIGKILL"), 20_000);
+  const timer = setTimeout(() => run.child.kill("SIGKILL"), limitMs);
   const code = await run.exited;
   clearTimeout(timer);
   return { code, stdout: run.lines.join("\n"), stderr: run.stderr };
