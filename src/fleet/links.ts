@@ -118,7 +118,6 @@ export class Links {
     this.#presume();
   }
 
-  /** For an engine that has left, or restarted and so may have another address. */
   forget(engine: Engine): void {
     for (const other of this.#byEngine.get(engine)?.keys() ?? []) this.#byEngine.get(other)?.delete(engine);
     this.#byEngine.delete(engine);

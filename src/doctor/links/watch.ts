@@ -67,10 +67,7 @@ export class LinkWatch {
     const { fleet, links } = this.#services;
     for (const engine of fleet.engines) {
       if (engine.outage || this.#lives.get(engine) === engine.deaths) continue;
-      if (this.#lives.has(engine)) {
-        links.forget(engine);
-        engine.blockSize = new BlockSizeEvidence();
-      }
+      if (this.#lives.has(engine)) this.#startOver(engine);
       this.#lives.set(engine, engine.deaths);
       this.#vetted.delete(engine);
       void this.#vet(engine);
@@ -81,6 +78,16 @@ export class LinkWatch {
       else if (this.#isDue(link, now) && this.#isFree(link)) void this.#check(link);
     }
     for (const engine of this.#owed) this.#cover(engine);
+  }
+
+  /** After a restart nothing is known, except that a broken link stays out of use until it is checked again. */
+  #startOver(engine: Engine): void {
+    const { links } = this.#services;
+    engine.blockSize = new BlockSizeEvidence();
+    for (const link of links.of(engine)) {
+      this.#histories.delete(link);
+      if (!link.verdict?.fault) links.record(link, undefined);
+    }
   }
 
   /** A check would crash an engine that says it runs in another role, or with another connector. */
@@ -111,15 +118,23 @@ export class LinkWatch {
     return now - history.endedAt > waitMs;
   }
 
+  #takesChecks(engine: Engine): boolean {
+    return engine.usable && !engine.models.isLocked && this.#vetted.has(engine);
+  }
+
   #isFree({ prefill, decode }: Pick<Link, "prefill" | "decode">): boolean {
-    const isOpen = (engine: Engine) => engine.usable && !engine.models.isLocked && this.#vetted.has(engine);
-    return isOpen(prefill) && isOpen(decode) && !this.#running.has(decode) && this.#running.size < mostAtOnce;
+    return (
+      this.#takesChecks(prefill) &&
+      this.#takesChecks(decode) &&
+      !this.#running.has(decode) &&
+      this.#running.size < mostAtOnce
+    );
   }
 
   /** Checks one new link of the engine, with the partner that has had the fewest. */
   #cover(engine: Engine): void {
     const { fleet, links } = this.#services;
-    if (!engine.usable || this.#running.size >= mostAtOnce) return;
+    if (!this.#takesChecks(engine) || this.#running.size >= mostAtOnce) return;
     const isChecked = (link: Link | undefined) => link !== undefined && this.#historyOf(link).checks > 0;
     const pairWith = (other: Engine) =>
       engine.role === "prefill" ? { prefill: engine, decode: other } : { prefill: other, decode: engine };
