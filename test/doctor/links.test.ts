@@ -3,6 +3,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect } from "vitest";
 import { compare } from "../../src/doctor/links/compare.ts";
+import { sourceOfKv } from "../../src/doctor/links/counters.ts";
+import { EngineMetrics } from "../../src/fleet/engine-metrics.ts";
 import { answerTo } from "../../src/simulator/model.ts";
 import { chat } from "../support/client.ts";
 import { runToEnd, until } from "../support/command.ts";
@@ -214,4 +216,25 @@ test.each([
 ])("answers that part at once are %s, with logprobs %j and %j", (likeness, mine, theirs) => {
   const said = (token, candidates) => ({ text: token, tokens: [token], candidates: [candidates] });
   expect(compare(said(" a", mine), said(" b", theirs))).toBe(likeness);
+});
+
+test.each([
+  ["transfer", 70, 1, undefined, 0],
+  ["recompute", 0, 70, undefined, 70],
+  ["transfer", 900, 500, 0, undefined],
+  ["recompute", 900, 500, 1, undefined],
+  ["transfer", 900, 500, undefined, 69],
+  ["recompute", 900, 500, undefined, 0],
+  [undefined, 900, 500, undefined, undefined],
+])("KV came by %s with %s tokens moved, %s computed, %s failures and %s cached", (source, ...figures) => {
+  const [moved, computed, failed, cached] = figures;
+  const after = (share) =>
+    new EngineMetrics(
+      [
+        `vllm:prompt_tokens_by_source_total{source="external_kv_transfer"} ${5 + share * moved}`,
+        `vllm:prompt_tokens_by_source_total{source="local_compute"} ${5 + share * computed}`,
+        `vllm:nixl_num_failed_transfers_total ${share * failed}`,
+      ].join("\n"),
+    );
+  expect(sourceOfKv([after(0), after(1)], 70, cached).source).toBe(source);
 });

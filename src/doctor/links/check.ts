@@ -84,7 +84,7 @@ export class LinkCheck {
   /** For a caller that cannot keep a leg open: a fragile decode engine must first show that it would answer. */
   async vetDecode(): Promise<Checked | undefined> {
     if (!this.#examiner.services.connector.fragileDecode || this.#link.decode.reachedAt > 0) return undefined;
-    const outcome = await this.#askAlone("decode", this.#question(1));
+    const outcome = await this.#askAlone("decode", this.#ping());
     if (!outcome.kind) return undefined;
     return {
       ...unverified("the decode engine does not answer a plain request in time", outcome),
@@ -102,7 +102,7 @@ export class LinkCheck {
   /** Whether the decode engine has had its turn for a leg that was sent at this time. */
   async hasReached(sentAt: number): Promise<boolean> {
     if (this.#link.decode.reachedAt > sentAt) return true;
-    if (this.#asksAlone) return !(await this.#askAlone("decode", this.#question(1))).kind;
+    if (this.#asksAlone) return !(await this.#askAlone("decode", this.#ping())).kind;
     return !hasQueue(await this.#metricsOf("decode"));
   }
 
@@ -114,9 +114,14 @@ export class LinkCheck {
     return this.#isStopped || performance.now() > this.#deadline;
   }
 
-  #question(tokens = 6): Question {
+  #question(): Question {
     const { prefill, decode } = this.#link;
-    return { model: prefill.models.sharedBase(decode.models), prompt: freshPrompt(), tokens };
+    return { model: prefill.models.sharedBase(decode.models), prompt: freshPrompt(), tokens: 6 };
+  }
+
+  /** Too short to blur the engine's counters. */
+  #ping(): Question {
+    return { ...this.#question(), prompt: "Hello", tokens: 1 };
   }
 
   #askAlone(role: Role, question: Question): Promise<Outcome> {
@@ -128,7 +133,7 @@ export class LinkCheck {
     const reading = EngineMetrics.of(this.#link[role], this.#examiner.authorization).then((read) => {
       metrics = read;
     });
-    await atMost(Math.min(this.#patienceMs / 8, Math.max(0, this.#deadline - performance.now())), reading);
+    await atMost(Math.min(this.#patienceMs / 4, Math.max(0, this.#deadline - performance.now())), reading);
     return metrics;
   }
 
@@ -241,8 +246,11 @@ export class LinkCheck {
     said: Said,
   ): Promise<Checked | Sighting> {
     const promptTokens = pairing?.prefilled?.reply.promptTokens ?? said.promptTokens ?? 40;
+    // Newer decode engines report the prefill's cache hits in place of their own.
+    const isRelayed = pairing?.prefilled?.reply.params?.includes("remote_prefill_cached_tokens");
+    const cachedTokens = isRelayed ? undefined : said.cachedTokens;
     const judge = async () =>
-      sourceOfKv([before, await this.#metricsOf("decode")], promptTokens, said.cachedTokens);
+      sourceOfKv([before, await this.#metricsOf("decode")], promptTokens, cachedTokens);
     let judged = await judge();
     if (before && judged.source !== "transfer") judged = await sleep(counterLagMs).then(judge);
     const { source, evidence } = judged;

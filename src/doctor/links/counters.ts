@@ -11,7 +11,7 @@ export function tokensFrom(
 
 /**
  * Where the KV of a fresh prompt came from. Other traffic only adds to the counters, so each can rule a
- * source out. Where neither does, the answer's own count of cached tokens decides.
+ * source out. Where neither does, NIXL's count of failures or the answer's own cached tokens decide.
  */
 export function sourceOfKv(
   [before, after]: readonly (EngineMetrics | undefined)[],
@@ -26,6 +26,14 @@ export function sourceOfKv(
   const counted = `the decode engine counted ${moved} tokens transferred and ${computed} computed, for a prompt of ${promptTokens}`;
   if (hasCounters && moved >= most && computed < most) return { source: "transfer", evidence: counted };
   if (hasCounters && moved < most && computed >= most) return { source: "recompute", evidence: counted };
+  const failures = "vllm:nixl_num_failed_transfers_total";
+  const failed = Number(after?.sum(failures)) - Number(before?.sum(failures));
+  if (hasCounters && moved >= most && failed >= 0) {
+    return {
+      source: failed > 0 ? "recompute" : "transfer",
+      evidence: `${counted}, and ${failed} failed transfers`,
+    };
+  }
   const cached = `the decode engine reported ${cachedTokens} cached tokens of a new prompt's ${promptTokens}`;
   if ((cachedTokens ?? 0) >= most) return { source: "transfer", evidence: cached };
   // Engines from before the counters may leave transferred tokens out of that count.
@@ -33,10 +41,10 @@ export function sourceOfKv(
     return { source: "recompute", evidence: cached };
   const cause = hasCounters
     ? "other traffic blurs its counters"
-    : "it has no vllm:prompt_tokens_by_source_total";
+    : "it has no vllm:prompt_tokens_by_source_total; try --enable-prompt-tokens-details";
   return {
     source: undefined,
-    evidence: `nothing shows whether the decode engine recomputed the prompt: ${cause}; try --enable-prompt-tokens-details`,
+    evidence: `nothing shows whether the decode engine recomputed the prompt: ${cause}`,
   };
 }
 
