@@ -11,7 +11,7 @@ export function tokensFrom(
 
 /**
  * Where the KV of a fresh prompt came from. Other traffic only adds to the counters, so each can rule a
- * source out. Where neither does, NIXL's count of failures or the answer's own cached tokens decide.
+ * source out. Where neither does, the answer's own cached tokens or NIXL's count of failures decide.
  */
 export function sourceOfKv(
   [before, after]: readonly (EngineMetrics | undefined)[],
@@ -26,6 +26,11 @@ export function sourceOfKv(
   const counted = `the decode engine counted ${moved} tokens transferred and ${computed} computed, for a prompt of ${promptTokens}`;
   if (hasCounters && moved >= most && computed < most) return { source: "transfer", evidence: counted };
   if (hasCounters && moved < most && computed >= most) return { source: "recompute", evidence: counted };
+  const cached = `the decode engine reported ${cachedTokens} cached tokens of a new prompt's ${promptTokens}`;
+  if ((cachedTokens ?? 0) >= most) return { source: "transfer", evidence: cached };
+  // Engines from before the counters may leave transferred tokens out of that count.
+  if (hasCounters && cachedTokens !== undefined && computed >= most)
+    return { source: "recompute", evidence: cached };
   const failures = "vllm:nixl_num_failed_transfers_total";
   const failed = Number(after?.sum(failures)) - Number(before?.sum(failures));
   if (hasCounters && moved >= most && failed >= 0) {
@@ -34,11 +39,6 @@ export function sourceOfKv(
       evidence: `${counted}, and ${failed} failed transfers`,
     };
   }
-  const cached = `the decode engine reported ${cachedTokens} cached tokens of a new prompt's ${promptTokens}`;
-  if ((cachedTokens ?? 0) >= most) return { source: "transfer", evidence: cached };
-  // Engines from before the counters may leave transferred tokens out of that count.
-  if (hasCounters && cachedTokens !== undefined && computed >= most)
-    return { source: "recompute", evidence: cached };
   const cause = hasCounters
     ? "other traffic blurs its counters"
     : "it has no vllm:prompt_tokens_by_source_total; try --enable-prompt-tokens-details";
