@@ -9,7 +9,7 @@ export default defineConfig({
         test: {
           name: "simulated",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/{real,package,kubernetes,python,network}/**"],
+          exclude: ["test/{real,package,kubernetes,python,network,deploy,balancer,browser,monitoring}/**"],
           // The tests mostly wait.
           maxWorkers: 3,
           testTimeout: 0.5 * minutes,
@@ -18,6 +18,10 @@ export default defineConfig({
       { test: { name: "package", include: ["test/package/*.test.ts"], testTimeout: 5 * minutes } },
       { test: { name: "python", include: ["test/python/*.test.ts"], testTimeout: minutes } },
       { test: { name: "kubernetes", include: ["test/kubernetes/*.test.ts"], testTimeout: 5 * minutes } },
+      { test: { name: "compose", include: ["test/deploy/*.test.ts"], testTimeout: minutes } },
+      ...["balancer", "browser", "monitoring"].map((name) => ({
+        test: { name, include: [`test/${name}/*.test.ts`], testTimeout: 3 * minutes, hookTimeout: minutes },
+      })),
       {
         test: {
           name: "network",

@@ -1,22 +1,28 @@
 import { ConfigError } from "../config/layer.ts";
 import { configFlag, loadSettings } from "../config/load.ts";
 import { loadSecrets } from "../config/secrets.ts";
-import { loadServing } from "../config/serving.ts";
+import { loadServing, type ServeSettings } from "../config/serving.ts";
 import { optional, settings as serveTable, withDefault } from "../config/settings.ts";
-import { choice } from "../config/values.ts";
+import { choice, integer } from "../config/values.ts";
 import { type ConnectorName, connectorNames } from "../connectors/registry.ts";
 import { SimulatedEngine } from "../simulator/engine.ts";
 import { modelName } from "../simulator/model.ts";
 import type { Command } from "./command.ts";
 import { faultNames, faults, showFault } from "./demo-faults.ts";
+import { sendTraffic } from "./demo-traffic.ts";
+import type { RunningProxy } from "./proxy.ts";
 import { runProxy } from "./run.ts";
 
 const table = {
   ...serveTable,
   connector: withDefault(choice(connectorNames), "moriio", serveTable.connector.help),
+  admin_port: { ...serveTable.admin_port, help: "Port for the status page, if not a free one" },
 };
 
-const faultFlag = optional(choice(faultNames), `Shows a fault and its diagnosis: ${faultNames.join(", ")}`);
+const demoFlags = {
+  fault: optional(choice(faultNames), `Shows a fault and its diagnosis: ${faultNames.join(", ")}`),
+  traffic: optional(integer(0, 1000, "RATE"), "Sends the proxy this many requests a second"),
+};
 
 const sideChannel = { remote_host: "0.0.0.0", remote_port: "55five" };
 
@@ -33,12 +39,12 @@ const malformedParams: Record<ConnectorName, object> = {
 
 export const command: Command = {
   usage:
-    "Usage: pd-proxy demo FLAGS\n\nServes on simulated engines, and prints requests to try. Takes the flags of serve.",
-  flags: { fault: faultFlag, config: configFlag, ...table },
+    "Usage: pd-proxy demo FLAGS\n\nServes on simulated engines, and prints its status page and requests to try. Takes the flags of serve.",
+  flags: { ...demoFlags, config: configFlag, ...table },
 
   async run(args) {
-    const withFault = { ...table, fault: faultFlag };
-    const given = (await loadSettings(withFault, args, process.env)).settings;
+    const demoTable = { ...table, ...demoFlags };
+    const given = (await loadSettings(demoTable, args, process.env)).settings;
     const fault = faults[given.fault ?? ""];
     const connector = fault?.connector ?? given.connector;
     if (given.prefill.length + given.decode.length > 0) {
@@ -49,7 +55,11 @@ export const command: Command = {
     const engines = await Promise.all(
       (["prefill", "prefill", "decode", "decode"] as const).map((role, index) => {
         const options = { connector, mode: given.transfer_mode, role, pace: { prefillMs: 20, tokenMs: 15 } };
-        return new SimulatedEngine({ ...options, ...fault?.engine?.(role, index % 2) }).start();
+        return new SimulatedEngine({
+          ...options,
+          cachesPrefixes: Boolean(given.traffic),
+          ...fault?.engine?.(role, index % 2),
+        }).start();
       }),
     );
     const engineArgs = engines.flatMap(({ options: { role }, words }, index) => [
@@ -57,8 +67,9 @@ export const command: Command = {
       ...words,
       `name=${role}-${index % 2}`,
     ]);
+    const pageArgs = given.admin_port === undefined ? ["--admin-port", "0"] : [];
     const load = () =>
-      loadServing(withFault, [...args, "--connector", connector, ...engineArgs], process.env);
+      loadServing(demoTable, [...args, "--connector", connector, ...pageArgs, ...engineArgs], process.env);
     const serving = await load();
     if (fault) await showFault(fault, serving);
     const { settings } = serving;
@@ -67,18 +78,25 @@ export const command: Command = {
       config: { serving, load },
       // Simulated engines need no key, so there is none to lend.
       secrets: loadSecrets(settings, {}),
-      onListening: (url) => console.log(invitation(url, settings.connector, settings.api_key.length > 0)),
+      onListening(proxy) {
+        console.log(invitation(proxy, settings));
+        if (given.traffic) sendTraffic(proxy.url, given.traffic, settings.api_key[0]);
+      },
     });
   },
 };
 
-function invitation(url: string, connector: ConnectorName, needsKey: boolean): string {
+function invitation(
+  { url, adminUrl }: RunningProxy,
+  { connector, api_key, admin_token }: ServeSettings,
+): string {
   const request = { model: modelName, messages: [{ role: "user", content: "Hello" }] };
-  const key = needsKey ? ' -H "authorization: Bearer $KEY"' : "";
+  const key = api_key.length > 0 ? ' -H "authorization: Bearer $KEY"' : "";
   const curl = (body: object) =>
     `  curl -gs ${url}/v1/chat/completions${key} -H 'content-type: application/json' -d '${JSON.stringify(body)}'`;
   return `
 pd-proxy is serving simulated ${connector} engines at ${url}
+Status page: ${adminUrl}/${admin_token ? " (any user name, and the admin token as the password)" : ""}
 
 A good request:
 ${curl(request)}

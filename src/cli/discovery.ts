@@ -12,11 +12,14 @@ import type { Services } from "../exchange/services.ts";
 import { ListSource } from "../fleet/discovery/list.ts";
 import { Roster } from "../fleet/discovery/roster.ts";
 import type { Source } from "../fleet/discovery/source.ts";
+import type { History } from "../telemetry/history.ts";
 import type { Logger } from "../telemetry/log.ts";
 import { listen } from "./listen.ts";
 
 export interface Discovery {
   readonly configured: ListSource;
+  /** Present with an admin port. */
+  readonly admin: { readonly url: string; readonly history: History } | undefined;
   /** Leaves the fleet as it is, and frees the ports. */
   stop(): void;
 }
@@ -37,6 +40,7 @@ export async function startDiscovery(
   const admin = await startAdmin(settings, services, lists, secrets);
   return {
     configured: lists.config,
+    admin,
     stop() {
       for (const source of sources) source.stop();
       void admin?.close();
@@ -86,10 +90,12 @@ async function startAdmin(
 ) {
   if (port === undefined) return undefined;
   const { createAdminServer } = await import("../server/admin/admin.ts");
+  const { History } = await import("../telemetry/history.ts");
+  const history = new History(() => services.admission.queued);
   // The certificate is for the proxy's public name, which a caller on loopback does not use.
   const tls = isLoopback(host) ? undefined : secrets.tls;
-  const app = createAdminServer({ ...services, lists, host, token, tls });
+  const app = createAdminServer({ ...services, lists, history, host, token, tls });
   const url = await listen(app, { host, port, isTls: tls !== undefined, flagPrefix: "--admin-" });
   services.logger.info({ url }, "admin listening");
-  return app;
+  return { url, history, close: () => app.close() };
 }

@@ -11,10 +11,12 @@ import { LinkWatch } from "../doctor/links/watch.ts";
 import { warnIfCallbackIsLocal } from "../fleet/advertised.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
 import { Access } from "../server/access.ts";
+import { clientAddressBehind } from "../server/client-address.ts";
 import { guardRoutes, serveRoutes } from "../server/routes.ts";
 import { createServer } from "../server/server.ts";
 import { shutDown } from "../server/shutdown.ts";
 import type { Logger } from "../telemetry/log.ts";
+import { startTracing } from "../telemetry/tracing.ts";
 import { startDiscovery } from "./discovery.ts";
 import { listen } from "./listen.ts";
 import { type Reloadable, reload } from "./reload.ts";
@@ -34,6 +36,7 @@ export interface ProxyOptions {
 
 export interface RunningProxy {
   readonly url: string;
+  readonly adminUrl: string | undefined;
   /** Never rejects: what is wrong with the file goes to the log. */
   reload(): Promise<void>;
   /** Drains and closes. Aborting `hurry` skips what is left of the delay and the drain. */
@@ -44,16 +47,23 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
   const { settings, secrets, config, guarded } = options;
   const { host, port, max_body_size: maxBodyBytes } = settings;
   const bodyBudget = new ByteBudget(Math.max(settings.max_held_bytes, ByteBudget.toFit(maxBodyBytes)));
-  const services = buildServices(options, bodyBudget, logger);
+  const tracing = await startTracing(process.env, logger);
+  const services = { ...buildServices(options, bodyBudget, logger), tracing };
+  if (!guarded && options.connector.order === "decode first" && isLoopback(host) && !settings.callback_url)
+    services.fleet.listen({ joined: warnIfCallbackIsLocal });
+  if (guarded) services.fleet.update([{ spec: guarded, sources: ["config"], drain: false }]);
+  const discovery = config && (await startDiscovery(config.serving, services, secrets));
+
   const access = new Access({
     apiKeys: settings.api_key,
     engineAuthorization: secrets.engineAuthorization,
     corsOrigins: settings.cors_origin,
     listensOnLoopback: isLoopback(host),
   });
+  const clientAddress = clientAddressBehind(settings.trusted_proxy);
   const status = { isStopping: false, isGuard: guarded !== undefined };
   const app = createServer(
-    { services, access, bodyBudget, maxBodyBytes },
+    { services, access, bodyBudget, maxBodyBytes, clientAddress, history: discovery?.admin?.history },
     {
       routes: guarded ? guardRoutes(guarded.role) : serveRoutes,
       status,
@@ -64,10 +74,6 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
     },
   );
 
-  if (!guarded && options.connector.order === "decode first" && isLoopback(host) && !settings.callback_url)
-    services.fleet.listen({ joined: warnIfCallbackIsLocal });
-  if (guarded) services.fleet.update([{ spec: guarded, sources: ["config"], drain: false }]);
-  const discovery = config && (await startDiscovery(config.serving, services, secrets));
   // Checking first means that a caller who waits for the port finds healthy engines usable.
   await Promise.all([services.fleet.start(), app.ready()]);
   const url = await listen(app, { host, port, isTls: secrets.tls !== undefined, flagPrefix: "--" });
@@ -86,13 +92,15 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
   };
   return {
     url,
+    adminUrl: discovery?.admin?.url,
     async reload() {
       if (config && discovery) await reload(config, discovery.configured, logger);
       else logger.warn("SIGHUP reloads a fleet, and a guard has none.");
     },
-    stop(hurry) {
+    async stop(hurry) {
       linkWatch?.stop();
-      return shutDown(app.server, services, status, plan, hurry);
+      await shutDown(app.server, services, status, plan, hurry);
+      await tracing?.stop();
     },
   };
 }

@@ -1,9 +1,10 @@
+import { writeFile } from "node:fs/promises";
 import { setFlagsFromString } from "node:v8";
 import { createLog } from "../telemetry/log.ts";
-import { type ProxyOptions, startProxy } from "./proxy.ts";
+import { type ProxyOptions, type RunningProxy, startProxy } from "./proxy.ts";
 
 export interface RunOptions extends ProxyOptions {
-  onListening?(url: string): void;
+  onListening?(proxy: RunningProxy): void;
 }
 
 /** Serves until a signal has come and the proxy has drained. A second signal cuts the drain short. */
@@ -31,7 +32,15 @@ export async function runProxy(options: RunOptions): Promise<number> {
     reloads = reloads.then((started) => started?.reload().then(() => started));
   });
   const proxy = await starting;
-  options.onListening?.(proxy.url);
+  const urlFile = process.env.LISTEN_URL_FILE;
+  if (urlFile) {
+    await writeFile(urlFile, proxy.url).catch(({ code }) =>
+      logger.warn(
+        `The image's health check will fail, because ${urlFile} cannot be written (${code}). Set LISTEN_URL_FILE to a writable path.`,
+      ),
+    );
+  }
+  options.onListening?.(proxy);
   await signalled;
   await proxy.stop(hurry.signal);
   logger.info("stopped");

@@ -3,6 +3,7 @@ import type { Dispatcher, Pool } from "undici";
 import { HeldBytes } from "../api/byte-budget.ts";
 import type { Rank } from "../fleet/engine.ts";
 import { diagnose, errorCode, isReset } from "../fleet/probe.ts";
+import type { Traced } from "../telemetry/tracing.ts";
 import type { Wait } from "./call.ts";
 import {
   engineFailed,
@@ -81,7 +82,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #hasEnded = false;
 
   constructor(
-    services: Services,
+    services: Services & Traced,
     rank: Rank,
     { method, path, headers, body }: LegRequest,
     options: LegOptions,
@@ -103,6 +104,10 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
       headers["content-type"] = "application/json";
       headers["content-length"] = String(body.pieces.reduce((sum, { length }) => sum + length, 0));
     }
+    services.tracing?.followLeg(
+      { engine: rank.engine, rank: rank.rank, method, path, result: this.result },
+      headers,
+    );
     const { pool, address } = rank.engine;
     this.#pool = pool;
     pool.dispatch(

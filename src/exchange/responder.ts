@@ -22,6 +22,8 @@ export class Responder {
   readonly headers: OutgoingHttpHeaders;
   /** The shape of errors. */
   dialect: Dialect = openAi;
+  /** The error of the proxy's own that the caller was sent. */
+  fault: Fault | undefined;
   #concealed: [secret: string, shown: string][] | undefined;
   readonly #response: Outlet;
   readonly #budget: ByteBudget;
@@ -63,6 +65,7 @@ export class Responder {
   }
 
   sendFault(fault: Fault): void {
+    this.fault = fault;
     if (fault.code === "unauthorized") this.headers["www-authenticate"] = "Bearer";
     const { status } = fault;
     const { error } = fault.toJSON();

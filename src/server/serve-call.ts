@@ -4,13 +4,19 @@ import { exchange, queueFull } from "../exchange/exchange.ts";
 import type { Services } from "../exchange/services.ts";
 import { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";
+import type { History } from "../telemetry/history.ts";
+import type { Traced } from "../telemetry/tracing.ts";
 import type { Access } from "./access.ts";
+import { type AddressReader, peerAddress } from "./client-address.ts";
 import type { Route, Target } from "./route.ts";
 import { discardRest, receiveUpload, type UploadLimits } from "./upload.ts";
 
 export interface Front extends UploadLimits {
-  readonly services: Services;
+  readonly services: Services & Traced;
   readonly access: Access;
+  readonly clientAddress?: AddressReader;
+  /** Kept only for the status page. */
+  readonly history?: History | undefined;
 }
 
 // An allow-list, because engines take a request's id and rank from headers.
@@ -25,10 +31,13 @@ export async function serveCall(
   response: ServerResponse,
   target: Target,
 ): Promise<void> {
-  const { services, access } = front;
+  const { services, access, clientAddress = peerAddress } = front;
   const { headers } = request;
   const call = new Call(services, route instanceof Fault ? "other" : route.path, response);
   if (!(route instanceof Fault) && route.dialect) call.responder.dialect = route.dialect;
+  call.record.client_address = clientAddress(request);
+  for (const name of forwardedHeaders) if (name in headers) call.legHeaders[name] = String(headers[name]);
+  const endSpan = services.tracing?.startRequest(String(request.method), call.record, call.legHeaders);
   try {
     noteClientId(call, headers);
     access.checkOrigin(headers, call.responder.headers);
@@ -36,7 +45,6 @@ export async function serveCall(
     if (route instanceof Fault) throw route;
     if (route.admit) route.admit(call, target);
     else if (services.admission.isFull) throw queueFull();
-    for (const name of forwardedHeaders) if (name in headers) call.legHeaders[name] = String(headers[name]);
     if (route.hasBody) await receiveUpload(call, request, front);
     if (call.stopped) return;
     noteClientId(call, headers);
@@ -49,6 +57,8 @@ export async function serveCall(
     call.stop(error instanceof Fault ? error : new Fault("internal_error"));
   } finally {
     call.finish();
+    endSpan?.();
+    front.history?.observe(call.record, call.responder.fault);
   }
 }
 

@@ -35,10 +35,13 @@ export async function shutDown(
   freePorts();
   const isDrained = () => watchdog.size === 0 && replyBudget.held === 0;
   await waitUntil(() => isDrained() || hurry.aborted, drainEnds - performance.now());
-  watchdog.stopAll(
-    new Fault("no_engine_available", "The proxy stopped before this request ended (--drain-timeout)."),
-  );
-  await waitUntil(isDrained, lastWordsMs);
+  // Waiting once drained would let in a request on a kept connection, only to cut its answer short.
+  if (!isDrained()) {
+    watchdog.stopAll(
+      new Fault("no_engine_available", "The proxy stopped before this request ended (--drain-timeout)."),
+    );
+    await waitUntil(isDrained, lastWordsMs);
+  }
   if (watchdog.size > 0)
     logger.warn({ legs: watchdog.size }, "closing unfinished legs; raise --drain-timeout");
   server.closeAllConnections();

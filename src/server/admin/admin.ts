@@ -4,10 +4,11 @@ import { type FastifyInstance, type FastifyReply, fastify } from "fastify";
 import { Fault } from "../../faults/fault.ts";
 import type { Logger } from "../../telemetry/log.ts";
 import type { Metrics } from "../../telemetry/metrics.ts";
+import { addStatusPage, type StatusPageOptions } from "../status-page/routes.ts";
 import { AdminAccess } from "./access.ts";
-import { addEngineRoutes, type EngineRoutesOptions } from "./engines.ts";
+import { addEngineRoutes } from "./engines.ts";
 
-export interface AdminOptions extends EngineRoutesOptions {
+export interface AdminOptions extends StatusPageOptions {
   readonly host: string;
   readonly token: string | undefined;
   readonly tls: { readonly cert: Buffer; readonly key: Buffer } | undefined;
@@ -16,9 +17,10 @@ export interface AdminOptions extends EngineRoutesOptions {
 }
 
 const bodyLimit = 64 * 1024;
+const challenges = ['Basic realm="pd-proxy"', "Bearer"];
 const notFound = new Fault(
   "not_found",
-  "There is no such route. These are served: GET and POST /admin/engines, DELETE /admin/engines/NAME, GET /admin/links and GET /metrics.",
+  "There is no such route. These are served: GET / (the status page), GET /admin/status, GET and POST /admin/engines, DELETE /admin/engines/NAME, GET /admin/links and GET /metrics.",
 );
 
 export function createAdminServer(options: AdminOptions): FastifyInstance {
@@ -34,7 +36,7 @@ export function createAdminServer(options: AdminOptions): FastifyInstance {
   } as object);
 
   app.addHook("onRequest", async ({ headers, method }) => {
-    access.check(headers);
+    access.check(method, headers);
     // A page can post a form or text anywhere, but JSON only after a preflight, which is never granted.
     if (method === "POST" && !/^application\/json\s*(;|$)/i.test(headers["content-type"] ?? ""))
       throw new Fault("unsupported_media_type");
@@ -46,12 +48,14 @@ export function createAdminServer(options: AdminOptions): FastifyInstance {
   );
 
   addEngineRoutes(app, options);
+  addStatusPage(app, options);
   app.get("/metrics", async (_request, reply) =>
     reply.type(metrics.registry.contentType).send(await metrics.registry.metrics()),
   );
 
   app.setNotFoundHandler((_request, reply) => send(reply, notFound));
   app.setErrorHandler((error: Error & { statusCode?: number }, _request, reply) => {
+    if (error instanceof Fault && error.code === "unauthorized") reply.header("www-authenticate", challenges);
     if (error instanceof Fault) return send(reply, error);
     if (error.statusCode === 413)
       return send(

@@ -1,0 +1,111 @@
+import type { PeriodView, StatusView } from "../view.ts";
+import { html, svg } from "./dom.ts";
+import { duration, quiet } from "./words.ts";
+
+const minuteMs = 60_000;
+
+interface Chart {
+  readonly title: string;
+  readonly figure: string;
+  readonly note: string;
+  /** The second is dashed. */
+  readonly lines: readonly ((period: PeriodView) => number | null)[];
+  /** The least that the top of the scale may be. */
+  readonly leastTop: number;
+  format(value: number): string;
+}
+
+const percent = (share: number) => `${Math.round(100 * share)} %`;
+
+function roundedUp(value: number): number {
+  const unit = 10 ** Math.floor(Math.log10(value));
+  return ([1, 2, 5].find((step) => step * unit >= value) ?? 10) * unit;
+}
+
+/** A period with no value leaves a gap. Each stretch opens with a line of no length, so that a lone value shows. */
+function pathOf(points: readonly ([x: number, y: number] | null)[]): string {
+  return points
+    .map((point, index) => {
+      if (!point) return "";
+      const place = point.map((each) => each.toFixed(1)).join(" ");
+      return points[index - 1] ? `L${place}` : `M${place}h0`;
+    })
+    .join("");
+}
+
+function draw(
+  { history, now }: StatusView,
+  { title, figure, note, lines, leastTop, format }: Chart,
+): Element {
+  const spanMs = minuteMs * Math.max(1, Math.round((now - (history[0]?.at ?? now)) / minuteMs));
+  const periods = history.filter(({ at }) => now - at <= spanMs);
+  const top = roundedUp(
+    Math.max(leastTop, ...lines.flatMap((read) => periods.map((each) => read(each) ?? 0))),
+  );
+  const paths = lines.map((read, index) => {
+    const points = periods.map((period, position): [number, number] | null => {
+      const value = read(period);
+      const endedAt = periods[position + 1]?.at ?? now;
+      return value === null ? null : [100 - (100 * (now - endedAt)) / spanMs, 100 - (100 * value) / top];
+    });
+    return svg("path", { class: index > 0 ? "line dashed" : "line", d: pathOf(points) });
+  });
+  const frame = {
+    viewBox: "0 0 100 100",
+    preserveAspectRatio: "none",
+    role: "img",
+    "aria-label": `${title} over time`,
+  };
+  const axis = (...labels: string[]) =>
+    html("p", { class: "axis" }, ...labels.map((label) => html("span", {}, label)));
+  return html(
+    "article",
+    { class: "card" },
+    html("h2", {}, title),
+    html("p", { class: "figure" }, figure),
+    quiet(note),
+    axis(format(top)),
+    svg("svg", frame, svg("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }), ...paths),
+    axis(`${duration(spanMs)} ago`, "now"),
+  );
+}
+
+export function charts(status: StatusView): Element[] {
+  const { history, now, queued, in_flight } = status;
+  const lastMinute = history.filter(({ at }) => now - at <= minuteMs);
+  const sum = (key: "requests" | "prompt_tokens" | "cached_tokens") =>
+    lastMinute.reduce((total, period) => total + period[key], 0);
+  const perSecond = sum("requests") / Math.max(1, (now - (lastMinute[0]?.at ?? now)) / 1000);
+  const timed = lastMinute.findLast((period) => period.first_token_p50_ms !== null);
+  const all: Chart[] = [
+    {
+      title: "Time to first token",
+      figure: timed ? duration(timed.first_token_p50_ms ?? 0) : "–",
+      note: timed
+        ? `Median; 95th percentile (dashed) ${duration(timed.first_token_p95_ms ?? 0)}`
+        : "No stream in the last minute",
+      lines: [(period) => period.first_token_p50_ms, (period) => period.first_token_p95_ms],
+      leastTop: 10,
+      format: duration,
+    },
+    {
+      title: "Cache hit rate",
+      figure: sum("prompt_tokens") ? percent(sum("cached_tokens") / sum("prompt_tokens")) : "–",
+      note: sum("prompt_tokens")
+        ? "Of prompt tokens in the last minute"
+        : "No prefill reported its cached tokens in the last minute",
+      lines: [({ prompt_tokens, cached_tokens }) => (prompt_tokens ? cached_tokens / prompt_tokens : null)],
+      leastTop: 1,
+      format: percent,
+    },
+    {
+      title: "Queue",
+      figure: `${queued} waiting`,
+      note: `${in_flight} in flight, ${perSecond.toFixed(1)} requests a second`,
+      lines: [(period) => period.queued],
+      leastTop: 10,
+      format: String,
+    },
+  ];
+  return all.map((chart) => draw(status, chart));
+}

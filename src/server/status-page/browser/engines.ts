@@ -1,0 +1,77 @@
+import type { EngineView, StatusView } from "../view.ts";
+import { type Child, html } from "./dom.ts";
+import { brokenLinks } from "./trouble.ts";
+import { badge, counted, quiet } from "./words.ts";
+
+const columns = ["Engine", "Health", "Load", "Advertised", "Block size"];
+
+const sizeSources: Readonly<Record<string, string>> = {
+  engine_reply: "from its reply",
+  server_info: "from /server_info",
+  block_ids: "from block ids",
+  cached_tokens: "measured",
+  metric: "from its metric",
+  doubtful_metric: "its metric, which may be stale",
+};
+
+const small = (text: string) => html("small", {}, text);
+
+function health({ healthy, draining, reason }: EngineView, broken: number): Child[] {
+  if (!reason)
+    return broken ? [badge("wary", "up"), small(`${counted(broken, "link")} broken`)] : [badge("good", "up")];
+  if (draining) return [badge("wary", "draining"), !healthy && small(reason)];
+  return [badge("bad", healthy ? "full" : "down"), small(reason)];
+}
+
+function advertisedAddress({ advertised = {} }: EngineView): Child[] {
+  const known = Object.entries(advertised).filter(([key, value]) => value && /hosts?$|port$|addr$/.test(key));
+  if (known.length === 0) return [small("not reported")];
+  const hosts = known
+    .filter(([key]) => !key.endsWith("port"))
+    .map(([, host]) => String(host).replace("http://", ""));
+  const ports = known
+    .filter(([key]) => key.endsWith("port"))
+    .map(([key, port]) => `${key.replace(/^remote_|_port$/g, "")} ${port}`);
+  return [hosts.join(", "), small(ports.join(", "))];
+}
+
+function blockSize({ block_size: size }: EngineView): Child[] {
+  if (!size) return [small("not known")];
+  const { min, max, source, metric, metric_is_stale } = size;
+  const range = max === null ? `at least ${min}` : `${min} to ${max}`;
+  const stale = metric_is_stale ? `; its metric's ${metric} is stale` : "";
+  return [min === max ? String(min) : range, small((sizeSources[source] ?? source) + stale)];
+}
+
+export function engineTable(status: StatusView): Child[] {
+  const { engines } = status;
+  if (engines.length === 0) return [quiet("No engine has been configured or discovered yet.")];
+  const max = Math.max(8, ...engines.map(({ load }) => load));
+  const ends = brokenLinks(status).flatMap(({ prefill, decode }) => [prefill, decode]);
+  const brokenOf = ({ name }: EngineView) => ends.filter((end) => end === name).length;
+  const row = (engine: EngineView) => {
+    const { name, role, url, load } = engine;
+    const meter = html("progress", { value: load, max, "aria-hidden": true });
+    const cells = [
+      health(engine, brokenOf(engine)),
+      [String(load), meter],
+      advertisedAddress(engine),
+      blockSize(engine),
+    ];
+    return html(
+      "tr",
+      {},
+      html("th", { scope: "row" }, name, small(`${role} · ${url}`)),
+      ...cells.map((cell, index) => html("td", { "data-label": columns[index + 1] }, ...cell)),
+    );
+  };
+  const troubleOf = (engine: EngineView) => (engine.reason ? engines.length : brokenOf(engine));
+  const rows = engines.toSorted((a, b) => troubleOf(b) - troubleOf(a)).map(row);
+  const head = html("tr", {}, ...columns.map((column) => html("th", { scope: "col" }, column)));
+  const table = html("table", {}, html("thead", {}, head), html("tbody", {}, ...rows));
+  const tally = ["prefill", "decode"].map((role) => {
+    const ofRole = engines.filter((engine) => engine.role === role);
+    return `${ofRole.filter(({ reason }) => !reason).length} of ${ofRole.length} ${role}`;
+  });
+  return [quiet(`Usable: ${tally.join(", ")}`), html("div", { class: "scrolls", tabindex: 0 }, table)];
+}

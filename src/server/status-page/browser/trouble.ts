@@ -1,0 +1,90 @@
+// What is wrong now, and what went wrong lately.
+
+import type { FaultView, StatusView } from "../view.ts";
+import { type Child, html } from "./dom.ts";
+import { badge, counted, duration, fixLine, quiet, someOf, withCommands } from "./words.ts";
+
+const mostShown = 4;
+
+const outEngines = ({ engines }: StatusView) => engines.filter(({ reason, draining }) => reason && !draining);
+export const brokenLinks = ({ links }: StatusView) =>
+  links.flat().flatMap((link) => (link?.state === "broken" ? [link] : []));
+
+function groups<Item>(items: readonly Item[], keyOf: (item: Item) => unknown): [Item, ...Item[]][] {
+  const byKey = new Map<unknown, [Item, ...Item[]]>();
+  for (const item of items) {
+    if (!byKey.get(keyOf(item))?.push(item)) byKey.set(keyOf(item), [item]);
+  }
+  return [...byKey.values()];
+}
+
+/** Empty when nothing is wrong. */
+export function headline(status: StatusView): string {
+  const [out, broken] = [outEngines(status).length, brokenLinks(status).length];
+  return [
+    status.missing.length > 0 && `no usable ${status.missing.join(" or ")} engine`,
+    out > 0 && `${counted(out, "engine")} out`,
+    broken > 0 && `${counted(broken, "link")} broken`,
+  ]
+    .filter(Boolean)
+    .join(", ");
+}
+
+export function currentTrouble(status: StatusView): Child[] {
+  const alarm = (title: string, subjects: string[], ...details: Child[]) =>
+    html(
+      "article",
+      { class: "card alarm" },
+      html("h3", {}, badge("bad", title), someOf(subjects)),
+      ...details,
+    );
+  const alarms = [
+    ...groups(outEngines(status), ({ reason }) => reason).map((engines) =>
+      alarm(
+        `${counted(engines.length, "engine")} out`,
+        engines.map(({ name }) => name),
+        html(
+          "p",
+          {},
+          engines[0].reason?.replace(/^./, (first) => first.toUpperCase()),
+        ),
+      ),
+    ),
+    ...groups(brokenLinks(status), ({ code, fix }) => `${code} ${fix}`).map((links) =>
+      alarm(
+        `${counted(links.length, "link")} broken`,
+        links.map(({ prefill, decode }) => `${prefill} → ${decode}`),
+        html("p", {}, links[0].cause),
+        fixLine(links[0].fix ?? ""),
+      ),
+    ),
+  ];
+  const hidden = alarms.length - mostShown;
+  return [
+    ...alarms.slice(0, mostShown),
+    hidden > 0 && quiet(`The engines and links below show ${hidden} more.`),
+  ];
+}
+
+export function recentFaults({ faults, now }: StatusView): Element {
+  if (faults.length === 0) return quiet("No request has failed.");
+  const item = ({ code, side, message, fix, count, at, request_id }: FaultView) =>
+    html(
+      "li",
+      {},
+      html(
+        "h3",
+        {},
+        badge(side === "caller" || code === "retried" ? "wary" : "bad", code),
+        html(
+          "small",
+          {},
+          `${side} · ${counted(count, "time")} · ${now - at < 2000 ? "just now" : `${duration(Math.round((now - at) / 1000) * 1000)} ago`}`,
+        ),
+      ),
+      html("p", {}, ...withCommands(message)),
+      !message.includes(fix) && fixLine(fix),
+      quiet("Latest request: ", html("code", {}, request_id)),
+    );
+  return html("ul", {}, ...faults.map(item));
+}

@@ -1,0 +1,65 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { extname } from "node:path";
+import type { FastifyInstance } from "fastify";
+import type { Engine } from "../../fleet/engine.ts";
+import { Link, linkAsJson } from "../../fleet/links.ts";
+import type { History } from "../../telemetry/history.ts";
+import { describeEngine, type EngineRoutesOptions } from "../admin/engines.ts";
+import type { StatusView } from "./view.ts";
+
+export interface StatusPageOptions extends EngineRoutesOptions {
+  readonly admission: { readonly inFlight: number };
+  readonly history: History;
+}
+
+const folder = new URL("browser/", import.meta.url);
+
+const contentTypes: Readonly<Record<string, string>> = {
+  ".html": "text/html; charset=utf-8",
+  ".css": "text/css; charset=utf-8",
+  ".js": "text/javascript; charset=utf-8",
+  ".svg": "image/svg+xml",
+};
+
+const headers = {
+  // Trusted Types make the browser refuse any string as markup, so engines' and callers' words stay text.
+  "content-security-policy":
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+  "x-content-type-options": "nosniff",
+  "cache-control": "no-store",
+};
+
+export function addStatusPage(app: FastifyInstance, options: StatusPageOptions): void {
+  for (const file of readdirSync(folder)) {
+    const type = contentTypes[extname(file)];
+    if (!type) continue;
+    const content = readFileSync(new URL(file, folder));
+    const path = file === "index.html" ? "/" : `/page/${file}`;
+    app.get(path, (_request, reply) => reply.headers(headers).type(type).send(content));
+  }
+  app.get("/admin/status", (_request, reply) => reply.headers(headers).send(statusOf(options)));
+}
+
+function statusOf(options: StatusPageOptions): StatusView {
+  const { fleet, links, connector, admission, history } = options;
+  const engines = fleet.engines.toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+  const prefills = engines.filter(({ role }) => role === "prefill");
+  const decodes = engines.filter(({ role }) => role === "decode");
+  const linkOf = (prefill: Engine, decode: Engine) => {
+    // A link that was never used may still be taken to be broken.
+    const link = links.find(prefill, decode) ?? (links.faultOf(prefill, decode) && new Link(prefill, decode));
+    return link ? linkAsJson(links, link) : null;
+  };
+  return {
+    now: Date.now(),
+    connector: connector.name,
+    in_flight: admission.inFlight,
+    queued: history.queued(),
+    missing: fleet.missingRoles(),
+    engines: [...prefills, ...decodes].map((engine) => describeEngine(options, engine)),
+    links: prefills.map((prefill) => decodes.map((decode) => linkOf(prefill, decode))),
+    history: history.periods(),
+    faults: history.faults.all(),
+  };
+}

@@ -1,0 +1,64 @@
+// What `GET /admin/status` gives the page. It imports nothing, because the browser's code is compiled apart.
+
+export interface EngineView {
+  readonly name: string;
+  readonly role: string;
+  readonly url: string;
+  readonly healthy: boolean;
+  readonly draining: boolean;
+  /** Why it gets no new work. */
+  readonly reason: string | null;
+  readonly load: number;
+  readonly advertised: object | undefined;
+  readonly block_size: {
+    readonly min: number;
+    readonly max: number | null;
+    readonly source: string;
+    readonly metric: number | null;
+    readonly metric_is_stale: boolean;
+  } | null;
+}
+
+export interface LinkView {
+  readonly prefill: string;
+  readonly decode: string;
+  readonly state: "proven" | "broken" | "unverified";
+  readonly evidence: readonly string[];
+  readonly code?: string;
+  readonly cause?: string;
+  readonly fix?: string;
+}
+
+export interface PeriodView {
+  readonly at: number;
+  readonly requests: number;
+  readonly queued: number;
+  readonly first_token_p50_ms: number | null;
+  readonly first_token_p95_ms: number | null;
+  readonly prompt_tokens: number;
+  readonly cached_tokens: number;
+}
+
+export interface FaultView {
+  readonly code: string;
+  readonly side: string;
+  readonly message: string;
+  readonly fix: string;
+  readonly request_id: string;
+  readonly at: number;
+  readonly count: number;
+}
+
+export interface StatusView {
+  readonly now: number;
+  readonly connector: string;
+  readonly in_flight: number;
+  readonly queued: number;
+  /** The roles that have no usable engine. */
+  readonly missing: readonly string[];
+  readonly engines: readonly EngineView[];
+  /** A row for each prefill engine and a column for each decode engine. Null where nothing is known. */
+  readonly links: readonly (readonly (LinkView | null)[])[];
+  readonly history: readonly PeriodView[];
+  readonly faults: readonly FaultView[];
+}

@@ -1,0 +1,133 @@
+// Spans through the OpenTelemetry SDK, which reads the remaining OTEL_* variables by itself.
+// Like the log, a span holds no prompt, no key and no text of an engine's.
+
+import {
+  type Context,
+  DiagLogLevel,
+  defaultTextMapGetter,
+  defaultTextMapSetter,
+  diag,
+  ROOT_CONTEXT,
+  type Span,
+  SpanKind,
+  SpanStatusCode,
+  type Tracer,
+  trace,
+} from "@opentelemetry/api";
+import { W3CTraceContextPropagator } from "@opentelemetry/core";
+import { OTLPExporterBase } from "@opentelemetry/otlp-exporter-base";
+import {
+  convertLegacyHttpOptions,
+  createOtlpHttpExportDelegate,
+} from "@opentelemetry/otlp-exporter-base/node-http";
+import {
+  JsonTraceSerializer,
+  ProtobufTraceSerializer,
+  TraceExporterMetricsHelper,
+} from "@opentelemetry/otlp-transformer";
+import {
+  defaultResource,
+  detectResources,
+  envDetector,
+  resourceFromAttributes,
+} from "@opentelemetry/resources";
+import { BasicTracerProvider, BatchSpanProcessor, type SpanExporter } from "@opentelemetry/sdk-trace-base";
+import type { Logger } from "./log.ts";
+import type { RequestRecord } from "./record.ts";
+import type { TracedLeg, TraceHeaders, Tracing } from "./tracing.ts";
+
+type Protocol = "http/protobuf" | "http/json";
+
+const propagator = new W3CTraceContextPropagator();
+const parentIn = (headers: TraceHeaders) => propagator.extract(ROOT_CONTEXT, headers, defaultTextMapGetter);
+
+function exporterFor(protocol: Protocol): SpanExporter {
+  const [contentType, serializer] =
+    protocol === "http/json"
+      ? ["application/json", JsonTraceSerializer]
+      : ["application/x-protobuf", ProtobufTraceSerializer];
+  const options = convertLegacyHttpOptions({}, "TRACES", "v1/traces", { "Content-Type": contentType });
+  return new OTLPExporterBase(
+    createOtlpHttpExportDelegate(
+      options,
+      serializer,
+      "otlp_http_span_exporter",
+      TraceExporterMetricsHelper,
+      undefined,
+    ),
+  );
+}
+
+export class OtlpTracing implements Tracing {
+  readonly #provider: BasicTracerProvider;
+  readonly #tracer: Tracer;
+
+  constructor(protocol: Protocol, logger: Logger) {
+    const warn = (message: string) => logger.warn(`tracing: ${message}`);
+    diag.setLogger({ error: warn, warn, info() {}, debug() {}, verbose() {} }, DiagLogLevel.WARN);
+    this.#provider = new BasicTracerProvider({
+      resource: defaultResource()
+        .merge(resourceFromAttributes({ "service.name": "pd-proxy" }))
+        .merge(detectResources({ detectors: [envDetector] })),
+      spanProcessors: [new BatchSpanProcessor(exporterFor(protocol))],
+    });
+    this.#tracer = this.#provider.getTracer("pd-proxy");
+  }
+
+  startRequest(method: string, record: RequestRecord, headers: TraceHeaders): () => void {
+    const span = this.#start(`${method} ${record.route}`, SpanKind.SERVER, parentIn(headers), headers);
+    return () => {
+      const { status = 0, outcome } = record;
+      span.setAttributes({
+        "http.request.method": method,
+        "http.route": record.route,
+        "http.response.status_code": status,
+        "client.address": record.client_address,
+        "pd_proxy.request_id": record.request_id,
+        "pd_proxy.outcome": outcome,
+        "pd_proxy.stream": record.stream,
+        "pd_proxy.fallback": record.fallback,
+        "pd_proxy.attempts": record.attempts.length,
+        "pd_proxy.queue_ms": record.queue_ms,
+        "pd_proxy.first_token_ms": record.first_token_ms,
+      });
+      const failedInStream = status === 200 && outcome !== "ok" && outcome !== "client_closed";
+      if (status >= 500 || failedInStream) fail(span, outcome);
+      span.end();
+    };
+  }
+
+  followLeg({ engine, rank, method, path, result }: TracedLeg, headers: TraceHeaders): void {
+    const parent = parentIn(headers);
+    // A link check belongs to no request.
+    if (!trace.getSpanContext(parent)) return;
+    const span = this.#start(engine.role, SpanKind.CLIENT, parent, headers).setAttributes({
+      "http.request.method": method,
+      "url.full": engine.url + path.replace(/\?.*/, ""),
+      "pd_proxy.engine": engine.name,
+      "pd_proxy.rank": rank,
+    });
+    void result.then((ending) => {
+      const { kind = "ok", summary } = typeof ending === "string" ? {} : ending;
+      span.setAttribute("pd_proxy.outcome", kind);
+      if (kind !== "ok" && kind !== "stopped") fail(span, kind, summary);
+      span.end();
+    });
+  }
+
+  stop(): Promise<void> {
+    return this.#provider.shutdown().catch((error) => diag.warn(`the last spans were not sent (${error})`));
+  }
+
+  #start(name: string, kind: SpanKind, parent: Context, headers: TraceHeaders): Span {
+    const span = this.#tracer.startSpan(name, { kind }, parent);
+    // It is written again below if it came with a sound parent.
+    headers.tracestate = undefined;
+    propagator.inject(trace.setSpan(parent, span), headers, defaultTextMapSetter);
+    return span;
+  }
+}
+
+function fail(span: Span, type: string, message?: string): void {
+  span.setAttribute("error.type", type).setStatus({ code: SpanStatusCode.ERROR, message });
+}
