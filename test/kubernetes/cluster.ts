@@ -6,7 +6,9 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { Agent, request } from "undici";
-import { freePort, launch, root, until } from "../support/command.ts";
+import { freePort, launch, root, runToEnd, until } from "../support/command.ts";
+
+export const pods = "/api/v1/namespaces/llm/pods";
 
 const run = (program, flags) =>
   launch(
@@ -88,6 +90,23 @@ export async function startCluster() {
     tokenFile,
     call,
     startApi,
+    kubectl(line) {
+      const access = `-s https://127.0.0.1:${port} --certificate-authority ${ca} --token admin-token -n llm`;
+      const env = { HOME: folder, KUBECONFIG: "/dev/null" };
+      return runToEnd(`${access} ${line}`.split(" "), {
+        command: [`${root}.venvs/kubernetes/bin/kubectl`],
+        env,
+      });
+    },
+    async addPod(name, engine) {
+      const { role } = engine.options;
+      const { http, bootstrap } = engine.ports;
+      const annotations = { "pd-proxy/port": String(http), "pd-proxy/bootstrap-port": bootstrap?.toString() };
+      // A pod with a node is deleted gracefully.
+      const spec = { nodeName: "node", containers: [{ name: "vllm", image: "vllm" }] };
+      await call("POST", pods, { metadata: { name, labels: { app: "vllm", role }, annotations }, spec });
+      await call("PATCH", `${pods}/${name}/status`, { status: { phase: "Running", podIP: engine.host } });
+    },
     killApi: () => end(server),
     async stop() {
       await Promise.all([server && end(server), end(etcd), dispatcher.destroy()]);

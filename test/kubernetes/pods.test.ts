@@ -2,9 +2,8 @@ import { expect } from "vitest";
 import { expectAnswer, keepBusy, startWatched } from "../discovery/support.ts";
 import { until } from "../support/command.ts";
 import { startEngine, test } from "../support/stack.ts";
-import { startCluster, startLink } from "./cluster.ts";
+import { pods, startCluster, startLink } from "./cluster.ts";
 
-const pods = "/api/v1/namespaces/llm/pods";
 const rbac = "/apis/rbac.authorization.k8s.io/v1/namespaces/llm";
 
 /** The role that docs/discovery.md gives, and no more. */
@@ -29,12 +28,7 @@ test("the fleet follows pods through a rollout, a dropped watch and a restart of
     const engine = await own(
       startEngine({ connector: "mooncake", role, pace: { prefillMs: 50, tokenMs: 20 } }),
     );
-    const { http, bootstrap } = engine.ports;
-    const annotations = { "pd-proxy/port": String(http), "pd-proxy/bootstrap-port": bootstrap?.toString() };
-    // A pod with a node is deleted gracefully.
-    const spec = { nodeName: "node", containers: [{ name: "vllm", image: "vllm" }] };
-    await call("POST", pods, { metadata: { name, labels: { app: "vllm", role }, annotations }, spec });
-    await call("PATCH", `${pods}/${name}/status`, { status: { phase: "Running", podIP: engine.host } });
+    await cluster.addPod(name, engine);
     engines[name] = engine;
   }
   const deletePod = (name, grace = 0) => call("DELETE", `${pods}/${name}?gracePeriodSeconds=${grace}`);
