@@ -14,10 +14,19 @@ const cleanEnvironment = Object.fromEntries(
   Object.entries(process.env).filter(([name]) => !/^(PD_PROXY_|OPENAI_API_KEY)/.test(name)),
 );
 
+// A test that times out never stops what it started.
+const running = new Set();
+const killAll = () => {
+  for (const child of running) child.kill("SIGKILL");
+};
+process.once("exit", killAll).once("SIGTERM", () => process.exit(143));
+
 export function launch(args, { env = {}, command = [process.execPath, main], cwd = undefined } = {}) {
   const [program, ...first] = command;
   const child = spawn(program, [...first, ...args], { env: { ...cleanEnvironment, ...env }, cwd });
   const run = { child, lines: [], stderr: "", exited: once(child, "close").then(([code]) => code) };
+  running.add(child);
+  child.once("exit", () => running.delete(child));
   createInterface(child.stdout).on("line", (line) => run.lines.push(line));
   child.stderr.on("data", (chunk) => (run.stderr += chunk));
   return run;
