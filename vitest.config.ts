@@ -15,7 +15,14 @@ export default defineConfig({
           testTimeout: 0.5 * minutes,
         },
       },
-      { test: { name: "package", include: ["test/package/*.test.ts"], testTimeout: 5 * minutes } },
+      {
+        test: {
+          name: "package",
+          include: ["test/package/*.test.ts"],
+          testTimeout: 5 * minutes,
+          hookTimeout: 2 * minutes,
+        },
+      },
       { test: { name: "python", include: ["test/python/*.test.ts"], testTimeout: minutes } },
       { test: { name: "kubernetes", include: ["test/kubernetes/*.test.ts"], testTimeout: 5 * minutes } },
       { test: { name: "compose", include: ["test/deploy/*.test.ts"], testTimeout: minutes } },
