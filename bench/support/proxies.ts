@@ -29,6 +29,18 @@ function installed(name: string, version: string): string {
   return `${venv}/bin/${name}`;
 }
 
+const rustRouterFlags = async (port: number) =>
+  `--host 127.0.0.1 --port ${port} --prometheus-host 127.0.0.1 --prometheus-port ${await freePort()}
+    --worker-startup-check-interval 1 --log-level error`.split(/\s+/);
+
+/** Not among `contenders`, because it speaks only SGLang's protocol, whatever the deployment's connector. */
+export const sglangRouter: Contender = async (deployment, port) => [
+  installed("sglang-router", "0.3.2"),
+  ...["launch", "--pd-disaggregation"],
+  ...(await rustRouterFlags(port)),
+  ...engineFlags(deployment),
+];
+
 export const contenders: Record<string, Contender> = {
   "pd-proxy": ({ connector, mode = "write", ...engines }, port) => [
     process.execPath,
@@ -37,9 +49,8 @@ export const contenders: Record<string, Contender> = {
   ],
   "vllm-router": async (deployment, port) => [
     installed("vllm-router", "0.1.17"),
-    ...`--host 127.0.0.1 --port ${port} --vllm-pd-disaggregation --kv-connector ${deployment.connector}
-      --prometheus-host 127.0.0.1 --prometheus-port ${await freePort()} --worker-startup-check-interval 1
-      --log-level error`.split(/\s+/),
+    ...["--vllm-pd-disaggregation", "--kv-connector", deployment.connector],
+    ...(await rustRouterFlags(port)),
     ...engineFlags(deployment),
   ],
 };

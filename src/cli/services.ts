@@ -9,7 +9,7 @@ import { Watchdog } from "../exchange/watchdog.ts";
 import { Fleet } from "../fleet/fleet.ts";
 import { Links } from "../fleet/links.ts";
 import { Admission } from "../scheduler/admission.ts";
-import { policies } from "../scheduler/policies.ts";
+import { systemClock } from "../scheduler/clock.ts";
 import { RetryBudget } from "../scheduler/retry-budget.ts";
 import { Scheduler } from "../scheduler/scheduler.ts";
 import type { Logger } from "../telemetry/log.ts";
@@ -36,10 +36,19 @@ export function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, log
     authorization: secrets.engineAuthorization,
     ca: secrets.engineCa,
     connectTimeoutMs: toMs(settings.connect_timeout),
+    readsGauges: settings.policy === "lowest_ttft",
     maxDetachedLegs: settings.max_detached_legs,
     logger,
   });
-  const admission = new Admission(settings.max_in_flight, settings.max_queued);
+  const deadlines = deadlinesFrom(settings, connector);
+  const scheduler = new Scheduler(fleet.engines, {
+    policy: settings.policy,
+    clock: systemClock,
+    queueTimeoutMs: deadlines.queue,
+    kvHoldMs: deadlines.kvHold,
+    localPrefillTokens: options.config?.serving.settings.local_prefill_below ?? 0,
+  });
+  const admission = new Admission(settings.max_in_flight, settings.max_queued, () => scheduler.held);
   const replyBudget = new ByteBudget(
     Math.max(settings.max_held_bytes, ByteBudget.toFit(settings.max_reply_size)),
   );
@@ -60,12 +69,12 @@ export function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, log
     admission,
     replyBudget,
     logger,
-    scheduler: new Scheduler(fleet.engines, policies[settings.policy]),
+    scheduler,
     dispatch: settings.dispatch,
     callbacks: new Callbacks(settings.callback_url),
     retryBudget: new RetryBudget(),
     watchdog: new Watchdog(),
-    deadlines: deadlinesFrom(settings, connector),
+    deadlines,
     maxReplyBytes: settings.max_reply_size,
     metrics,
   };

@@ -38,11 +38,7 @@ export async function loadServing(
     ...scriptListings(settings, givenKeys.includes("connector"), isProvidedFor),
   ];
   checkDispatch(settings, connector, locate);
-  if (settings.fallback === "decode-only" && !connector.takesPlainRequest) {
-    throw new ConfigError(
-      `${locate(["fallback"])} is decode-only, but a ${connector.name} decode engine cannot take a request alone. Remove it.`,
-    );
-  }
+  checkDecodeAlone(settings, connector, locate);
   checkDiscovery(settings, connector, locate);
   buildFleet(listings, connector);
   requireBothRoles(listings, settings);
@@ -71,6 +67,15 @@ function checkDispatch({ dispatch }: ServeSettings, connector: Connector, locate
   throw new ConfigError(
     `${locate(["dispatch"])} is concurrent, but this ${connector.name} decode leg needs the prefill's reply. ` +
       `Remove it: only ${able.join(" and ")} can overlap their legs, and moriio only in write mode.`,
+  );
+}
+
+function checkDecodeAlone(settings: ServeSettings, connector: Connector, locate: Layer["locate"]): void {
+  const isFallback = settings.fallback === "decode-only";
+  if (connector.takesPlainRequest || !(isFallback || settings.local_prefill_below > 0)) return;
+  const key = isFallback ? "fallback" : "local_prefill_below";
+  throw new ConfigError(
+    `${locate([key])} is ${settings[key]}, but a ${connector.name} decode engine cannot take a request alone. Remove it.`,
   );
 }
 

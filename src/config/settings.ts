@@ -51,9 +51,13 @@ export const proxySettings = {
     "concurrent overlaps the legs of Mooncake and of MoRIIO's write mode",
   ),
   callback_url: optional(engineUrl, "This replica's address, as ascend-layerwise decode engines reach it"),
-  policy: withDefault(choice(policyNames), "least_load", `How engines are chosen: ${policyNames.join(", ")}`),
+  policy: withDefault(
+    choice(policyNames),
+    "lowest_ttft",
+    `How engines are chosen: ${policyNames.join(", ")}`,
+  ),
 
-  queue_timeout: withDefault(deadline, "60", "Longest wait for a place in flight"),
+  queue_timeout: withDefault(deadline, "60", "Longest wait for a place in flight and a prefill engine"),
   connect_timeout: withDefault(timeout, "5", "Longest wait for a connection to an engine"),
   prefill_timeout: optional(deadline, "Longest prefill: 600, or --first-token-timeout if only that is set"),
   first_token_timeout: optional(
@@ -81,7 +85,7 @@ export const proxySettings = {
     "Total of the bodies held, and separately of the replies",
   ),
   max_in_flight: withDefault(count(1), "10000", "Requests at the engines at once"),
-  max_queued: withDefault(count(0), "1000", "Requests waiting for a place in flight"),
+  max_queued: withDefault(count(0), "1000", "Requests waiting for a place in flight or a prefill engine"),
   max_detached_legs: withDefault(count(1), "256", "Legs with no caller at which an engine gets no new work"),
 
   api_key: repeated(listOf(values.key), "A key that callers must present"),
@@ -102,6 +106,11 @@ export const linkSettings = {
     choice(["none", "decode-only"]),
     "none",
     "decode-only serves requests unsplit when no link works",
+  ),
+  local_prefill_below: withDefault(
+    integer(0, 10_000_000, "TOKENS"),
+    "0",
+    "A prompt with fewer uncached tokens goes to a decode engine alone",
   ),
   probe: withDefault(
     values.onOff,

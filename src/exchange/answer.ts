@@ -118,6 +118,7 @@ function send(call: Call, attempt: AttemptRecord, rank: Rank, answer: Answer, on
   const { path, method, reader, kv, gate } = answer;
   const { upload, services, record } = call;
   const edits = upload && answer.edits?.(upload);
+  if (upload?.job) services.scheduler.noteSent(rank, upload.job);
   const header = reader ? rankHeader(rank) : undefined;
   const request = legRequest(call, upload, { path, method, edits }, attempt.engine_request_id, header);
   const relay = record.stream && reader ? { call, reader, onFirstToken } : undefined;

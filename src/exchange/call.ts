@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { BodyIndex } from "../api/body-index.ts";
 import type { HeldBytes } from "../api/byte-budget.ts";
 import { Fault } from "../faults/fault.ts";
+import type { Job } from "../scheduler/wishes.ts";
 import type { AttemptRecord, RequestRecord } from "../telemetry/record.ts";
 import { type Failure, stopped } from "./failure.ts";
 import { type Outlet, Responder } from "./responder.ts";
@@ -11,6 +12,8 @@ import type { Watched } from "./watchdog.ts";
 export interface Upload {
   readonly body: BodyIndex;
   readonly held: HeldBytes;
+  /** Set for a caller's generation. It refers to the body, and so is dropped with it. */
+  job?: Job;
 }
 
 /** What a call is waiting for. */

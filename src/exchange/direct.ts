@@ -11,9 +11,11 @@ import { engineFailed } from "./failure.ts";
 
 export type AnswerMaker = (call: Call, attempt: AttemptRecord, rank: Rank) => Answer;
 
-function ask(call: Call, failover: Failover, rank: Rank, answer: AnswerMaker) {
+export function ask(call: Call, failover: Failover, rank: Rank, answer: AnswerMaker) {
   const attempt = call.newAttempt();
-  return answerFrom(call, failover, attempt, rank, answer(call, attempt, rank));
+  const result = answerFrom(call, failover, attempt, rank, answer(call, attempt, rank));
+  const stay = call.upload?.job && call.services.scheduler.occupy(rank, call.upload.job);
+  return result.finally(() => stay?.end());
 }
 
 /** Has one engine of a role generate the answer. */

@@ -2,7 +2,7 @@ import type { Role } from "../connectors/connector.ts";
 import { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";
 import type { Engine, Rank } from "../fleet/engine.ts";
-import type { Wishes } from "../scheduler/scheduler.ts";
+import type { Wishes } from "../scheduler/wishes.ts";
 import type { Failure } from "./failure.ts";
 import type { Services } from "./services.ts";
 
@@ -13,12 +13,14 @@ export interface Needs {
   readonly model?: string | undefined;
   /** The prefill ranks that the caller named. */
   readonly named?: readonly Rank[] | undefined;
+  readonly session?: string | undefined;
 }
 
 /** Chooses one request's engines. It knows the failures so far, and whether another attempt is worth making. */
 export class Failover implements Wishes {
   readonly avoid = new Set<Engine>();
   readonly named: readonly Rank[] | undefined;
+  readonly session: string | undefined;
   readonly #services: Services;
   readonly #suspects: Engine[] = [];
   readonly #model: string | undefined;
@@ -26,10 +28,11 @@ export class Failover implements Wishes {
   /** Set while engines are chosen as a pair, and then holds the latest of each role. */
   #pair: { prefill?: Engine; decode?: Engine | undefined } | undefined;
 
-  constructor(services: Services, { model, named }: Needs) {
+  constructor(services: Services, { model, named, session }: Needs) {
     this.#services = services;
     this.#model = model;
     this.named = named;
+    this.session = session;
     services.retryBudget.noteRequest();
   }
 
@@ -49,21 +52,26 @@ export class Failover implements Wishes {
   }
 
   peek(role: Role): Rank | undefined {
-    return this.#services.scheduler.peek(role, this, performance.now());
+    return this.#services.scheduler.peek(role, this);
   }
 
   choose(role: Role): Rank | undefined {
-    return this.#services.scheduler.choose(role, this, performance.now());
+    return this.#services.scheduler.choose(role, this);
   }
 
-  choosePair(): Record<Role, Rank> | Failure {
+  /** From now on, accepts only the prefill engines that have a partner. */
+  wantPair(): void {
     this.#pair = {};
-    const prefill = this.choose("prefill");
-    this.#pair.prefill = prefill?.engine;
-    const decode = prefill && this.choose("decode");
-    if (prefill && decode) return { prefill, decode };
+  }
+
+  wantOne(): void {
     this.#pair = undefined;
-    return this.noEngine(this.peek("prefill") ? "decode" : "prefill");
+  }
+
+  /** From now on, accepts only the decode engines that suit `prefill`. */
+  choosePartner(prefill: Rank): Rank | undefined {
+    this.#pair = { prefill: prefill.engine };
+    return this.choose("decode");
   }
 
   note({ kind, engine }: Failure): void {

@@ -4,6 +4,8 @@ import type { Edits } from "../api/body-index.ts";
 import type { Generation, LegContent } from "../api/generation.ts";
 import type { Transfer } from "../connectors/connector.ts";
 import type { Rank } from "../fleet/engine.ts";
+import type { Booking } from "../scheduler/prefill-queue.ts";
+import type { Stay } from "../scheduler/stay.ts";
 import type { AttemptRecord } from "../telemetry/record.ts";
 import { type Answer, legRequest, rankHeader, recordEngine } from "./answer.ts";
 import type { Call, Upload } from "./call.ts";
@@ -27,14 +29,26 @@ export class Pairing implements Transfer {
   decode: Rank;
   /** Set once the prefill's reply has been checked. */
   prefilled: Prefilled | undefined;
+  /** A link check has neither. The booking passes to the prefill leg, once that is sent. */
+  #booking: Booking | undefined;
+  readonly #stay: Stay | undefined;
 
-  constructor(call: Call, failover: Failover, generation: Generation, prefill: Rank, decode: Rank) {
-    const { connector } = call.services;
+  constructor(
+    call: Call,
+    failover: Failover,
+    generation: Generation,
+    prefill: Rank,
+    decode: Rank,
+    booking?: Booking,
+  ) {
+    const { connector, scheduler } = call.services;
     this.call = call;
     this.failover = failover;
     this.generation = generation;
     this.prefill = prefill;
     this.decode = decode;
+    this.#booking = booking;
+    this.#stay = call.upload?.job && scheduler.occupy(decode, call.upload.job);
     this.id = connector.newTransferId?.();
     this.batchSize = generation.batch?.size;
     this.kv = new HeldKv(call.services, prefill.engine, connector.pushesKv && decode.engine);
@@ -56,9 +70,24 @@ export class Pairing implements Transfer {
     return !bindsDecode && !(matchesByRequestId && this.generation.api.ignoresHeaders);
   }
 
+  /** The decode rank to send the parameters to, chosen as late as the connector allows. */
+  latestDecode(): Rank | undefined {
+    const { decode, failover } = this;
+    if (!this.canMove) return decode;
+    if (decode.engine.outage) return failover.choose("decode");
+    return this.#stay ? this.call.services.scheduler.reconsider(this.#stay, failover) : decode;
+  }
+
+  end(): void {
+    this.kv.letGo();
+    this.#booking?.end();
+    this.#stay?.end();
+  }
+
   moveTo(decode: Rank): void {
     const { connector, links } = this.call.services;
     this.decode = decode;
+    this.#stay?.moveTo(decode);
     if (!this.call.check) this.kv.link = links.between(this.prefill.engine, decode.engine);
     recordEngine(this.attempt, decode);
     this.attempt.advertised = {
@@ -84,10 +113,15 @@ export class Pairing implements Transfer {
     const fix = "If the prompt is long or the engine busy, raise --prefill-timeout.";
     const deadline = { ms: deadlines.prefill, missed: "did not finish the prefill", fix };
     const leg = new Leg(services, this.prefill, request, { deadline, onLateReply, mustFinish });
-    const outcome = leg.reply().then((result) => {
-      this.kv.startHold();
-      return result.kind ? result : Prefilled.from(this, result.reply, sentAt);
-    });
+    const booking = this.#booking;
+    this.#booking = undefined;
+    const outcome = leg
+      .reply()
+      .then((result) => {
+        this.kv.startHold();
+        return result.kind ? result : Prefilled.from(this, result.reply, sentAt);
+      })
+      .finally(() => booking?.end(this.prefilled?.reply));
     return { leg, outcome };
   }
 

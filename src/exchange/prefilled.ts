@@ -41,6 +41,9 @@ export class Prefilled {
       ]);
     }
     if (!(prefilled instanceof Prefilled)) return prefilled;
+    attempt.prompt_tokens = prefilled.reply.promptTokens;
+    attempt.cached_tokens = prefilled.reply.cachedTokens;
+    if (!call.check) call.services.metrics.countTokens(attempt);
     const reason = await call.services.fleet.monitorOf(engine).refreshIds();
     if (reason) {
       engine.markOut("unfit", reason);

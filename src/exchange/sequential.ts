@@ -37,8 +37,7 @@ async function runDecode(pairing: Pairing, prefilled: Prefilled): Promise<Failur
   let failure: Failure | undefined;
   // Until some engine has been sent the parameters, another may take them.
   for (;;) {
-    const decode =
-      pairing.decode.engine.outage && pairing.canMove ? failover.choose("decode") : pairing.decode;
+    const decode = pairing.latestDecode();
     if (call.stopped || !decode) {
       decode?.engine.legEnded();
       void prefilled.release(call.upload);

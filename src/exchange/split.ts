@@ -1,26 +1,49 @@
 import type { Generation } from "../api/generation.ts";
+import type { Rank } from "../fleet/engine.ts";
+import type { Job } from "../scheduler/wishes.ts";
 import { plainAnswer } from "./answer.ts";
-import { direct } from "./direct.ts";
+import type { Call } from "./call.ts";
+import { ask } from "./direct.ts";
 import type { Attempt } from "./exchange.ts";
+import type { Failover } from "./failover.ts";
 import type { Failure } from "./failure.ts";
 import { canOverlap, concurrently, decodeFirst } from "./overlap.ts";
 import { Pairing } from "./pairing.ts";
+import { bookPrefill } from "./queue.ts";
 import { sequentially } from "./sequential.ts";
+
+// Read where it is used, because a frame that kept it would keep the body for as long as the stream.
+const jobOf = (call: Call) => call.upload?.job as Job;
 
 /** Has one engine prefill a request and another decode it. */
 export function split(generation: Generation): Attempt {
+  const alone = (call: Call, failover: Failover, rank: Rank, reason: string) => {
+    call.record.fallback = reason;
+    return ask(call, failover, rank, (_call, attempt) => plainAnswer(call, generation, attempt, rank));
+  };
+
   return async (call, failover) => {
-    const pair = failover.choosePair();
-    if (!("kind" in pair)) {
+    const { scheduler, fallsBack } = call.services;
+    failover.wantOne();
+    const local = failover.named ? undefined : scheduler.chooseForLocalPrefill(jobOf(call), failover);
+    if (local) return alone(call, failover, local, "local_prefill");
+
+    failover.wantPair();
+    const pending = bookPrefill(call, jobOf(call), failover);
+    const booked = pending instanceof Promise ? await pending : pending;
+    const decode = booked && failover.choosePartner(booked.rank);
+    if (booked && decode) {
       call.record.fallback = undefined;
-      return sendLegs(new Pairing(call, failover, generation, pair.prefill, pair.decode));
+      return sendLegs(new Pairing(call, failover, generation, booked.rank, decode, booked.booking));
     }
-    if (!call.services.fallsBack || failover.named || !failover.peek("decode")) return pair;
-    call.record.fallback = failover.peek("prefill") ? "link_broken" : "no_prefill_engine";
-    return direct("decode", (_call, attempt, rank) => plainAnswer(call, generation, attempt, rank))(
-      call,
-      failover,
-    );
+    booked?.booking.end();
+    if (call.stopped) return call.stopped;
+
+    failover.wantOne();
+    const hasPrefill = failover.peek("prefill") !== undefined;
+    const standIn = fallsBack && !failover.named ? failover.choose("decode") : undefined;
+    if (standIn) return alone(call, failover, standIn, hasPrefill ? "link_broken" : "no_prefill_engine");
+    return failover.noEngine(hasPrefill ? "decode" : "prefill");
   };
 }
 
@@ -32,6 +55,6 @@ export async function sendLegs(pairing: Pairing): Promise<Failure | undefined> {
   try {
     return await send(pairing);
   } finally {
-    pairing.kv.letGo();
+    pairing.end();
   }
 }

@@ -27,6 +27,16 @@ export const keepAlive = { keepAliveTimeout: 2500, keepAliveMaxTimeout: 2500 };
 // How long an engine that failed a request, which another then served, is passed over between trials.
 const restMs = 1000;
 
+/** What a rank's /metrics last said. */
+export interface Gauges {
+  readonly waiting: number;
+  /** Its running and waiting requests that this proxy did not send. */
+  readonly foreignLegs: number | undefined;
+  /** From 0 to 1. */
+  readonly kvUsage: number | undefined;
+  readonly cacheTokens: number | undefined;
+}
+
 /** One data-parallel rank: what the scheduler chooses. */
 export class Rank implements Peer {
   readonly engine: Engine;
@@ -35,8 +45,10 @@ export class Rank implements Peer {
   workerHosts: readonly string[] | undefined;
   workerPorts: readonly number[] | undefined;
   reported: Params | undefined;
+  gauges: Gauges | undefined;
   /** Legs open on this rank or promised to it. */
   load = 0;
+  legsEver = 0;
   lastTurn = 0;
 
   constructor(engine: Engine, rank: number) {
@@ -45,6 +57,7 @@ export class Rank implements Peer {
   }
 
   addLoad(legs: 1 | -1): void {
+    if (legs > 0) this.legsEver++;
     this.load += legs;
     this.engine.load += legs;
   }

@@ -10,6 +10,8 @@ export interface FleetOptions extends EngineOptions {
   /** Undefined for a guard, which makes no transfers of its own. */
   readonly connector: Connector | undefined;
   readonly authorization: string | undefined;
+  /** Whether the policy has a use for the engines' /metrics. */
+  readonly readsGauges: boolean;
 }
 
 /** An engine that the fleet should have. */

@@ -2,6 +2,7 @@ import type { Dispatcher } from "undici";
 import type { Connector } from "../connectors/connector.ts";
 import { parseVersion } from "../connectors/versions.ts";
 import type { Engine } from "./engine.ts";
+import { GaugeReader } from "./gauges.ts";
 import { diagnose, errorCode, probe } from "./probe.ts";
 
 export const checkIntervalMs = 500;
@@ -13,14 +14,16 @@ export interface MonitorOptions {
   readonly connector: Connector | undefined;
   readonly authorization: string | undefined;
   readonly lookupDispatcher: Dispatcher;
+  readonly readsGauges: boolean;
 }
 
-/** Keeps one engine's health, ranks and models up to date. */
+/** Keeps one engine's health, ranks, models and gauges up to date. */
 export class Monitor {
   readonly #engine: Engine;
   readonly #options: MonitorOptions;
   readonly #lookup: Connector["lookup"];
   readonly #healthMs: number;
+  readonly #gauges: GaugeReader | undefined;
   /** Until then, a slow check that is under way is waited for. */
   #patientUntil = 0;
   #versionFault: string | undefined;
@@ -35,6 +38,7 @@ export class Monitor {
     this.#engine = engine;
     this.#options = options;
     this.#lookup = engine.role === "prefill" ? options.connector?.lookup : undefined;
+    this.#gauges = options.readsGauges ? new GaugeReader(engine, options.authorization) : undefined;
     this.#healthMs = 1000 * (options.connector?.healthSeconds ?? 0);
   }
 
@@ -50,8 +54,9 @@ export class Monitor {
     if (turn === this.#checksStarted && verdict) this.#patientUntil = 0;
     if (this.#stopped || turn < this.#latestApplied || !verdict) return;
     this.#latestApplied = turn;
-    if (verdict === "up") engine.markUp();
-    else engine.markOut(verdict.outage, verdict.reason);
+    if (verdict !== "up") return engine.markOut(verdict.outage, verdict.reason);
+    engine.markUp();
+    void this.#gauges?.read();
   }
 
   stop(): void {

@@ -2,10 +2,13 @@
 export class Admission {
   readonly #maxInFlight: number;
   readonly #maxQueued: number;
+  readonly #held: () => number;
   readonly #waiting = new Set<() => void>();
   #inFlight = 0;
 
-  constructor(maxInFlight: number, maxQueued: number) {
+  /** `held` counts the requests that have a place and wait for an engine. They share the queue's bound. */
+  constructor(maxInFlight: number, maxQueued: number, held: () => number) {
+    this.#held = held;
     this.#maxInFlight = maxInFlight;
     this.#maxQueued = maxQueued;
   }
@@ -15,11 +18,15 @@ export class Admission {
   }
 
   get queued(): number {
-    return this.#waiting.size;
+    return this.#waiting.size + this.#held();
   }
 
   get isFull(): boolean {
-    return this.#inFlight >= this.#maxInFlight && this.#waiting.size >= this.#maxQueued;
+    return this.#inFlight >= this.#maxInFlight && this.queued >= this.#maxQueued;
+  }
+
+  get isOverfull(): boolean {
+    return this.queued > this.#maxQueued;
   }
 
   tryEnter(): boolean {

@@ -1,14 +1,45 @@
+import { crc32 } from "node:zlib";
 import type { Rank } from "../fleet/engine.ts";
+import { identityOf, weightOf } from "./rendezvous.ts";
+
+export interface Choice {
+  /** Never empty. */
+  readonly candidates: readonly Rank[];
+  readonly session: string | undefined;
+  /** The share of a decode rank's KV that is taken. */
+  fullnessOf(rank: Rank): number;
+}
 
 /** Negative when `a` should be chosen before `b`. */
-export type Policy = (a: Rank, b: Rank) => number;
+type Order = (a: Rank, b: Rank) => number;
 
-const longestWaitFirst: Policy = (a, b) => a.lastTurn - b.lastTurn;
+const stickyLoadFactor = 1.25;
+
+const longestWaitFirst: Order = (a, b) => a.lastTurn - b.lastTurn;
+const leastLoadFirst: Order = (a, b) => a.load - b.load || longestWaitFirst(a, b);
+
+const first = (ranks: readonly Rank[], order: Order) =>
+  ranks.reduce((best, rank) => (order(rank, best) < 0 ? rank : best));
+
+/** Consistent hashing with bounded loads: a session moves on only while its rank is far above the mean. */
+function sticky({ candidates, session }: Choice): Rank {
+  if (session === undefined) return first(candidates, leastLoadFirst);
+  const key = crc32(session);
+  const total = candidates.reduce((sum, { load }) => sum + load, 1);
+  const withRoom = candidates.filter(
+    ({ load }) => load < Math.ceil((stickyLoadFactor * total) / candidates.length),
+  );
+  return first(withRoom, (a, b) => weightOf(key, identityOf(b)) - weightOf(key, identityOf(a)));
+}
 
 export const policies = {
-  round_robin: longestWaitFirst,
-  least_load: (a, b) => a.load - b.load || longestWaitFirst(a, b),
-} satisfies Record<string, Policy>;
+  // Its prefills are placed by the prefill queue instead.
+  lowest_ttft: ({ candidates, fullnessOf }) =>
+    first(candidates, (a, b) => fullnessOf(a) - fullnessOf(b) || leastLoadFirst(a, b)),
+  round_robin: ({ candidates }) => first(candidates, longestWaitFirst),
+  least_load: ({ candidates }) => first(candidates, leastLoadFirst),
+  sticky,
+} satisfies Record<string, (choice: Choice) => Rank>;
 
 export type PolicyName = keyof typeof policies;
 export const policyNames = Object.keys(policies) as PolicyName[];

@@ -1,5 +1,6 @@
 // Decides whether a request is split, goes to a decode engine alone, or is refused.
 
+import type { BodyIndex } from "../api/body-index.ts";
 import {
   type Generation,
   type GenerationApi,
@@ -7,6 +8,7 @@ import {
   type Obstacle,
   obstacleProblem,
 } from "../api/generation.ts";
+import { Prompt } from "../api/prompt-blocks.ts";
 import { refuseNestedParams } from "../api/smuggling.ts";
 import { readCallerParams } from "../connectors/check.ts";
 import { obstacleTo } from "../connectors/obstacles.ts";
@@ -20,6 +22,7 @@ import { split } from "../exchange/split.ts";
 import { Fault } from "../faults/fault.ts";
 import { problem } from "../faults/problem.ts";
 import type { Rank } from "../fleet/engine.ts";
+import type { Job } from "../scheduler/wishes.ts";
 import { resolveModel } from "./models.ts";
 import { bodyOf } from "./route.ts";
 import { engineStoring } from "./stored-responses.ts";
@@ -38,13 +41,26 @@ export async function planGeneration(api: GenerationApi, call: Call): Promise<Pl
   if (obstacle && !connector.takesPlainRequest)
     throw Fault.from("cannot_disaggregate", [obstacleProblem(obstacle)]);
   record.stream = generation.stream;
-  if (!obstacle) return { attempt: split(generation), model, named };
+  if (call.upload) call.upload.job = jobOf(call, body, generation);
+  const session = call.legHeaders["x-session-id"];
+  if (!obstacle) return { attempt: split(generation), model, named, session };
 
   record.fallback = obstacle.reason;
   const answer: AnswerMaker = (_call, attempt, rank) => plainAnswer(call, generation, attempt, rank);
   const holder =
     generation.continues && engineStoring(services, "previous_response_id", generation.continues);
-  return { attempt: holder ? onlyFrom(holder, answer) : direct("decode", answer), model };
+  return { attempt: holder ? onlyFrom(holder, answer) : direct("decode", answer), model, session };
+}
+
+function jobOf({ legHeaders }: Call, body: BodyIndex, { model, tokensNeeded }: Generation): Job {
+  const priority = Number(legHeaders["x-vllm-priority"] ?? body.raw("priority")?.toString("latin1", 0, 32));
+  return {
+    prompt: new Prompt(body),
+    model,
+    // Anything else is the engine's to read or refuse.
+    priority: Number.isFinite(priority) ? priority : 0,
+    answerTokens: tokensNeeded,
+  };
 }
 
 function unpinnedRank({ connector, fleet }: Services, { api, model }: Generation): Obstacle | undefined {

@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
 import { Call } from "../exchange/call.ts";
-import { exchange, queueFull } from "../exchange/exchange.ts";
+import { exchange } from "../exchange/exchange.ts";
+import { queueFull } from "../exchange/queue.ts";
 import type { Services } from "../exchange/services.ts";
 import { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";

@@ -18,10 +18,7 @@ class Period {
 
   add({ first_token_ms, attempts }: RequestRecord): void {
     this.#requests++;
-    for (const { prompt_tokens = 0, cached_tokens } of attempts as {
-      prompt_tokens?: number;
-      cached_tokens?: number;
-    }[]) {
+    for (const { prompt_tokens = 0, cached_tokens } of attempts) {
       if (cached_tokens === undefined) continue;
       this.#promptTokens += prompt_tokens;
       this.#cachedTokens += cached_tokens;

@@ -1,6 +1,6 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import { catalogue } from "../faults/catalogue.ts";
-import type { RequestRecord } from "./record.ts";
+import type { AttemptRecord, RequestRecord } from "./record.ts";
 
 interface EngineState {
   readonly name: string;
@@ -44,7 +44,13 @@ export class Metrics {
   readonly legFailures = this.#counter("leg_failures_total", "Legs that failed", ["engine", "role", "kind"]);
   readonly releases = this.#counter("release_legs_total", "Legs sent only to free a prefill's KV", []);
   readonly linkChecks = this.#counter("link_checks_total", "Checks of a link", ["result"]);
-  readonly #queue = this.#histogram("queue_seconds", "Time waiting for admission");
+  readonly #promptTokens = this.#counter("prompt_tokens_total", "Prompt tokens of finished prefills", [
+    "engine",
+  ]);
+  readonly #cachedTokens = this.#counter("cached_tokens_total", "Those that the engine had cached", [
+    "engine",
+  ]);
+  readonly #queue = this.#histogram("queue_seconds", "Time waiting for admission or a prefill engine");
   readonly #prefill = this.#histogram("prefill_seconds", "Time from sending a prefill leg to its reply");
   readonly #firstToken = this.#histogram(
     "first_token_seconds",
@@ -57,7 +63,11 @@ export class Metrics {
   constructor({ engines, links, admission, budgets }: LiveState) {
     this.#engines = engines;
     this.#gauge("requests_in_flight", "Requests admitted and not ended", () => admission.inFlight);
-    this.#gauge("requests_queued", "Requests waiting for admission", () => admission.queued);
+    this.#gauge(
+      "requests_queued",
+      "Requests waiting for admission or a prefill engine",
+      () => admission.queued,
+    );
     this.#gauge("held_bytes", "Bytes of bodies and replies held", () =>
       budgets.reduce((sum, { held }) => sum + held, 0),
     );
@@ -115,12 +125,20 @@ export class Metrics {
     this.#total.observe((record.total_ms ?? 0) / 1000);
   }
 
+  /** Apart from `observe`, because a prefill engine may have left by the time that a stream ends. */
+  countTokens({ prefill: engine = "", prompt_tokens, cached_tokens }: AttemptRecord): void {
+    if (prompt_tokens) this.#promptTokens.inc({ engine }, prompt_tokens);
+    if (cached_tokens) this.#cachedTokens.inc({ engine }, cached_tokens);
+  }
+
   /** Removes the counts of an engine that has left, unless a replacement carries on under its name. */
   async forget({ name, role }: EngineState): Promise<void> {
     const { values } = await this.legFailures.get();
     if (this.#engines.some((engine) => engine.name === name && engine.role === role)) return;
     for (const { labels } of values)
       if (labels.engine === name && labels.role === role) this.legFailures.remove(labels);
+    if (role !== "prefill") return;
+    for (const counter of [this.#promptTokens, this.#cachedTokens]) counter.remove({ engine: name });
   }
 
   #options(name: string, help: string) {

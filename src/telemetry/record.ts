@@ -12,6 +12,9 @@ export interface AttemptRecord {
   transfer_id?: string;
   advertised?: { prefill: object; decode: object; prefill_workers?: readonly string[] };
   prefill_ms?: number;
+  /** As the prefill engine counted them. */
+  prompt_tokens?: number | undefined;
+  cached_tokens?: number | undefined;
   /** From sending the decode leg to its first token, or to its whole reply. */
   decode_ms?: number;
   failure?: string;
