@@ -97,14 +97,17 @@ export async function runChaos({
 
   const isAtRest = async () =>
     engines.every(({ pinned }) => pinned.size === 0) && (await workCounted(proxy.url)) === 0;
-  await until(isAtRest, "rest", 3 * holdMs).catch(() => {});
-  const counted = name === "pd-proxy" ? await workCounted(proxy.url) : undefined;
+  // A link check may begin at any moment, so the gauges are read again only if they never came to rest.
+  const hasRested = await until(isAtRest, "rest", 3 * holdMs).catch(() => false);
+  const counted = name === "pd-proxy" ? (hasRested ? 0 : await workCounted(proxy.url)) : undefined;
   const crashes = engines.flatMap((engine) => engine.crashes).length;
   await proxy.stop();
   for (const engine of engines) engine.kill();
 
   // KV is out of a proxy's reach when a leg was spoiled, or may have been sent to an engine that then failed.
   const wasReleasable = (kv: string) => {
+    // Other KV is that of link checks.
+    if (!lives.has(kv)) return false;
     const { from, to } = lives.get(kv);
     return (
       !faults.spoiled.has(kv) && !faults.outages.some((outage) => outage.from < to + 300 && outage.to > from)

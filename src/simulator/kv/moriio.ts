@@ -1,5 +1,6 @@
 // Has the failures of both the older engines and the newer, which prefer an address in the request id.
 
+import { randomInt } from "node:crypto";
 import type { Job } from "../job.ts";
 import type { Json } from "../model.ts";
 import { crashIf, emptyKv, hang, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
@@ -41,7 +42,9 @@ export function moriioSide(
   const awaited = new Map<string, () => void>();
   // Decode engines that had their blocks ready before the prefill ended.
   const readyEarly = new Set<string>();
-  let nextBlock = 1;
+  // Memory that was registered before a restart cannot be read at all, so each run has its own block ids.
+  const firstBlock = randomInt(1e9);
+  let nextBlock = firstBlock;
   const keyOf = (params: Json) => `${params.remote_dp_rank ?? 0} ${params.transfer_id}`;
 
   function free(key: string): void {
@@ -81,6 +84,7 @@ export function moriioSide(
   return {
     listeners: {
       handshake(message) {
+        if (message.read && !(message.block >= firstBlock && message.block < nextBlock)) return {};
         if (message.read)
           return { kv: blocks.get(message.read) === message.block ? pinned.get(message.read) : emptyKv };
         if (message.write) written.set(message.write, message.kv);
