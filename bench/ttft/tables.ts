@@ -1,7 +1,7 @@
 import { printTable, rounded } from "../support/report.ts";
 
 /** Whether the benchmark's own timers were late enough to matter. */
-export const hasLagged = ({ lag, mean }) => lag.mean > 0.05 * mean;
+export const hasLagged = ({ lag, mean }) => lag.mean > 0.025 * mean;
 
 export const isOurs = ({ run }) => run.router.startsWith("pd-proxy");
 

@@ -12,8 +12,11 @@ import type { Job } from "./wishes.ts";
 const tokensThatCount = 256;
 // The size of a batch, for prompts that are nothing but overhead.
 const overheadsPerBatch = 100;
-// Two of the largest batches in common use: one running, and the next.
-const tokensThatFillAnyEngine = 65_536;
+// An engine that has always had a queue never shows how little its overhead is. It is taken to be no more
+// than the time for this many tokens, which still allows batches larger than any in common use.
+const mostOverheadTokens = 512;
+// While requests wait anyway, they are sent a little sooner, in case the network or the proxy is late.
+const mostOverheadsOfMargin = 4;
 const leadShare = 0.03;
 
 /** What a prefill's reply says about its prompt. */
@@ -88,8 +91,7 @@ export class Lane {
     if (isOutdated) this.#calibrate(laneCount);
     this.#backlogMs = this.flights.backlogMs(this.msPerByte, now);
     this.waitMs = this.#fixedWaitMs + (this.#model.runsInParallel ? 0 : this.#backlogMs);
-    const neededMs = this.#model.queues ? Math.max(this.#leadMs, this.#batchMs(demand)) : this.#backlogMs;
-    this.roomInMs = Math.max(0, this.#backlogMs - neededMs);
+    this.roomInMs = this.#model.queues ? Math.max(0, this.#backlogMs - this.#neededMs(demand)) : 0;
     this.plannedMs = 0;
   }
 
@@ -148,7 +150,8 @@ export class Lane {
     // Side by side, a long prefill takes up one place, as a short one does.
     const places = this.#foreignLegs.value + (this.#model.runsInParallel ? this.flights.count : 0);
     this.#fixedWaitMs = places * meanWork.value * this.msPerByte;
-    this.#overheadMs = this.#model.overheadMs(this.msPerByte);
+    const mostOverheadMs = mostOverheadTokens * bytesPerToken.value * this.msPerByte;
+    this.#overheadMs = Math.min(mostOverheadMs, this.#model.overheadMs(this.msPerByte));
     // Time for a long prompt to arrive and be tokenized, and for the estimate to be wrong. The prefill
     // before it must have started, though, or would share its first step and end later.
     this.#leadMs = Math.min(
@@ -157,12 +160,13 @@ export class Lane {
     );
   }
 
-  /** The backlog up to which prefills of this much work are sent on, so that they share their overhead. */
-  #batchMs({ work, pressure }: Demand): number {
+  /** The backlog that keeps the engine from waiting for the proxy, and from running small batches. */
+  #neededMs({ work, pressure }: Demand): number {
+    const overheadMs = this.#overheadMs;
     const costMs = work * this.msPerByte;
-    const need = Math.min(1, (pressure * this.#overheadMs) / costMs);
-    const fullMs = tokensThatFillAnyEngine * this.#norms.bytesPerToken.value * this.msPerByte;
-    return Math.min(need * overheadsPerBatch * this.#overheadMs, fullMs) - costMs;
+    const batchMs = Math.min(1, (pressure * overheadMs) / costMs) * overheadsPerBatch * overheadMs;
+    const marginMs = Math.min(mostOverheadsOfMargin, pressure - 1) * overheadMs;
+    return Math.max(this.#leadMs + marginMs, batchMs - costMs);
   }
 
   #hasOtherWork(size: number, { latencyMs }: Timing, wasAlone: boolean): boolean {

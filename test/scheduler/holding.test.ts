@@ -26,6 +26,13 @@ test("nothing is held on a cold start, nor while an engine is idle", () => {
   expect(rig.burst(3, 50_000).map(({ heldMs }) => heldMs)).toEqual([0, 0, undefined]);
 });
 
+test("an engine that has been overloaded from the start is still sent little at a time", () => {
+  const { burst, clock } = rigOf([batching()]);
+  burst(10, 10_000);
+  clock.run(9000);
+  expect(burst(5, 10_000).filter(({ heldMs }) => heldMs === 0).length).toBeLessThan(2);
+});
+
 test("the cheapest goes first, counting what is cached", () => {
   const rig = rigOf([batching(), batching()]);
   rig.warmUp();
