@@ -1,30 +1,47 @@
 // Tells a prefix that many conversations share, such as a system prompt, from one conversation's own.
 
 const promptsBetweenHalvings = 1024;
-const forksOfCommonPrefix = 4;
+// One conversation's short turns also end within a block, so it takes more of those to prove anything.
+const toBeCommon = { forks: 4, prompts: 16 };
+
+/** The recent prompts that were known up to one block and no further. */
+interface Tally {
+  prompts: number;
+  /** Those of them that went on for another whole block. */
+  forks: number;
+}
 
 export class CommonPrefixes {
-  /** By a block's hash, the recent prompts that were known up to that block and new after it. */
-  readonly #forks = new Map<number, number>();
+  readonly #tallies = new Map<number, Tally>();
   #prompts = 0;
 
   note(blocks: readonly number[], known: number): void {
-    const fork = known < blocks.length ? blocks[known - 1] : undefined;
-    if (fork !== undefined) this.#forks.set(fork, (this.#forks.get(fork) ?? 0) + 1);
-    if (++this.#prompts < 2 * promptsBetweenHalvings) return;
-    this.#prompts = promptsBetweenHalvings;
-    for (const [hash, forks] of this.#forks) {
-      if (forks < 2) this.#forks.delete(hash);
-      else this.#forks.set(hash, forks >> 1);
+    const hash = blocks[known - 1];
+    if (hash !== undefined) {
+      const tally = this.#tallies.get(hash) ?? { prompts: 0, forks: 0 };
+      tally.prompts++;
+      if (known < blocks.length) tally.forks++;
+      this.#tallies.set(hash, tally);
     }
+    if (++this.#prompts === 2 * promptsBetweenHalvings) this.#halve();
   }
 
   /** How many of the `known` leading blocks are common, and the share of prompts that branch off there. */
   find(blocks: readonly number[], known: number): { depth: number; share: number } {
     for (let depth = known; depth > 0; depth--) {
-      const forks = this.#forks.get(blocks[depth - 1] as number) ?? 0;
-      if (forks >= forksOfCommonPrefix) return { depth, share: forks / this.#prompts };
+      const tally = this.#tallies.get(blocks[depth - 1] as number);
+      if (tally && (tally.forks >= toBeCommon.forks || tally.prompts >= toBeCommon.prompts))
+        return { depth, share: tally.prompts / this.#prompts };
     }
     return { depth: 0, share: 0 };
+  }
+
+  #halve(): void {
+    this.#prompts = promptsBetweenHalvings;
+    for (const [hash, tally] of this.#tallies) {
+      tally.prompts >>= 1;
+      tally.forks >>= 1;
+      if (tally.prompts === 0) this.#tallies.delete(hash);
+    }
   }
 }

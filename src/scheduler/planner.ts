@@ -13,7 +13,7 @@ import { excluded, type Job, tierOf, type Wishes } from "./wishes.ts";
 // Computing a prefix again delays everyone behind it too, so it weighs more as the queue grows.
 const recomputeWeight = { least: 1.5, perWaiterAndLane: 4, most: 12 };
 // Copying a hot prefix to another lane pays for itself, so only this share of it counts as a cost.
-const hotShare = 0.25;
+const hotShare = 0.02;
 // Alone, a proxy uses homes only to break ties. Among replicas they are all that keeps a conversation together.
 const awayWeight = { alone: 0.1, perContinuedShare: 200, most: 16 };
 
@@ -73,7 +73,7 @@ export class Planner {
       prompt,
       matches,
       leastWork: workOf(size, sizeOfBlocks(known)),
-      hotSize: common.share * this.lanes.length >= 0.5 ? sizeOfBlocks(common.depth) : 0,
+      hotSize: this.#hotSize(sizeOfBlocks(common.depth), common.share),
       home: this.#homeOf(blocks[common.depth]),
     };
   }
@@ -127,6 +127,13 @@ export class Planner {
       bestMs = ms;
     }
     return best;
+  }
+
+  /** A prefix is hot if it is half a lane's traffic, and a cache could easily hold all that are as popular. */
+  #hotSize(size: number, share: number): number {
+    if (share * this.lanes.length < 0.5) return 0;
+    const cacheSize = this.lanes.reduce((sum, { index }) => sum + index.size, 0) / this.lanes.length;
+    return size / share < cacheSize / 2 ? size : 0;
   }
 
   get #awayWeight(): number {

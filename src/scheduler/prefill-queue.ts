@@ -5,6 +5,7 @@ import type { Clock } from "./clock.ts";
 import type { EndPrefill, Usage } from "./lane.ts";
 import type { Norms } from "./norms.ts";
 import { type Fit, Planner } from "./planner.ts";
+import { identityOf } from "./rendezvous.ts";
 import { type Waiting, WaitingList } from "./waiting-list.ts";
 import { excluded, type Job, tierOf, type Wishes } from "./wishes.ts";
 
@@ -43,7 +44,7 @@ interface Group {
 interface Waiter extends Waiting {
   readonly fit: Fit;
   readonly wishes: Wishes;
-  readonly groupKey: unknown;
+  readonly groupKey: string | undefined;
   readonly group: Group;
   readonly onTurn: OnTurn;
   state: "waiting" | EndPrefill | "ended";
@@ -53,7 +54,7 @@ export class PrefillQueue {
   readonly #options: QueueOptions;
   readonly #planner: Planner;
   readonly #waiters = new WaitingList<Waiter>();
-  readonly #groups = new Map<unknown, Group>();
+  readonly #groups = new Map<string | undefined, Group>();
   #waitingWork = 0;
   #inFlight = 0;
   /** How far down the list the latest plan went. An arrival beyond that would not change it. */
@@ -78,7 +79,7 @@ export class PrefillQueue {
     const fit = this.#planner.fit({ size: prompt.size, blocks: hasChoice ? prompt.blocks : [] });
     const costMs = Math.min(fit.leastWork, norms.longWork.value) * norms.msPerByte.value;
     const dueAt = now + Math.min(patienceMs, patienceInCosts * costMs);
-    const groupKey = wishes.named?.[0] ?? model;
+    const groupKey = wishes.named ? [model, ...wishes.named.map(identityOf)].join() : model;
     const group = this.#groups.get(groupKey) ?? { waiters: new Set(), planned: 0 };
     const waiter: Waiter = {
       fit,

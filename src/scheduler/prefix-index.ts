@@ -8,8 +8,8 @@ const indexesPerTable = 16;
 // On the large side, since to forget a prefix that is cached costs more than the opposite.
 export const assumedCacheTokens = 4_000_000;
 const never = Number.POSITIVE_INFINITY;
-// A miss may have other causes than eviction, so each one takes only a little off the estimate.
-const shrinkOnMiss = 0.9;
+// A miss may have other causes than eviction, so each one takes only a part off the estimate.
+const shrinkOnMiss = { near: 0.9, far: 0.6 };
 
 let spare = { table: new Int32Array(), slot: indexesPerTable };
 
@@ -43,7 +43,7 @@ export class PrefixIndex {
 
   /** How many of the leading blocks are cached. A right `guess` saves the search. */
   match(blocks: readonly number[], guess = 0): number {
-    return this.#search(blocks, guess, this.#size);
+    return this.#search(blocks, guess, this.size);
   }
 
   /** The longest prefix that is remembered, cached or not, for `correct` to judge. */
@@ -55,17 +55,21 @@ export class PrefixIndex {
   /** Learns the cache's size from whether the engine still had a prefix of this age. */
   correct(age: number, wasCached: boolean): void {
     if (wasCached) this.#learnedSize = Math.max(this.#learnedSize, age + 1);
-    else if (age < this.#size) this.#learnedSize = Math.max(age, shrinkOnMiss * this.#size);
+    else if (age < this.size)
+      this.#learnedSize = Math.max(
+        age,
+        this.size * (age < this.size / 4 ? shrinkOnMiss.far : shrinkOnMiss.near),
+      );
   }
 
   add(blocks: readonly number[], size: number, matched: number): void {
     // Using a cached prefix again ages only what was newer than it.
     const age = matched > 0 ? this.#ageOf(blocks[matched - 1] as number) : 0;
-    this.#written += Math.round(size - sizeOfBlocks(matched) * Math.max(0, 1 - age / this.#size));
+    this.#written += Math.round(size - sizeOfBlocks(matched) * Math.max(0, 1 - age / this.size));
     for (const hash of blocks) this.#stamp(hash);
   }
 
-  get #size(): number {
+  get size(): number {
     return Math.min(this.#limit, this.#learnedSize);
   }
 

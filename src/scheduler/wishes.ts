@@ -16,7 +16,7 @@ export interface Wishes {
 export interface Job {
   /** Reading `blocks` hashes the prompt, so it is read only where it can change a choice. */
   readonly prompt: { readonly size: number; readonly blocks: readonly number[] };
-  readonly model: unknown;
+  readonly model: string | undefined;
   /** As in vLLM, lower goes first. */
   readonly priority: number;
   readonly answerTokens: number;

@@ -41,6 +41,19 @@ test("a hot prefix spreads to every engine", () => {
   expect(new Set(sent.slice(100).map(({ engine }) => engine)).size).toBe(4);
 });
 
+test("popular prefixes that do not all fit in one cache are kept apart", () => {
+  const { prompt, send, clock, prefills } = rigOf(Array(4).fill(batching({ cacheTokens: 40_000 })));
+  for (const { ranks } of prefills) ranks[0].gauges = { cacheTokens: 40_000 };
+  const { pick } = seededRandom(1);
+  const prefixes = Array.from({ length: 6 }, () => prompt(10_240));
+  const sent = Array.from({ length: 300 }, () => {
+    clock.run(80);
+    return send(prompt(11_264, pick(prefixes)));
+  });
+  clock.run();
+  expect(sent.slice(100).filter(({ cachedTokens }) => cachedTokens === 0).length).toBeLessThan(10);
+});
+
 test("an engine at half speed gets about half as much", () => {
   const { burst, clock } = rigOf([batching({ tokensPerSecond: 5000 }), batching()]);
   const sent = Array.from({ length: 300 }, () => {
