@@ -57,8 +57,11 @@ export class RecentFaults {
     this.#bySide.set(side, recent);
   }
 
-  /** Latest first. */
+  /** Latest first, with the callers' after the rest. */
   all(): RecentFault[] {
-    return [...this.#bySide.values()].flatMap((recent) => [...recent.values()]).sort((a, b) => b.at - a.at);
+    const isCallers = ({ side }: RecentFault) => Number(side === "caller");
+    return [...this.#bySide.values()]
+      .flatMap((recent) => [...recent.values()])
+      .sort((a, b) => isCallers(a) - isCallers(b) || b.at - a.at);
   }
 }

@@ -84,6 +84,7 @@ test("it follows an engine's death, and says when the proxy itself has gone", as
   await page.shows("#engines tr", /decode-0.*down/);
   await ask(chat());
   await page.shows("#faults", /no_engine_available.*decode-0.*Fix/);
+  await page.shows("#verdict", "requests failed in the last minute");
   await page.expectSound("engine-down");
   await proxy.kill();
   await page.shows("#verdict", "out of date");
@@ -109,6 +110,7 @@ test("hostile names and errors stay text, and callers' mistakes do not push out 
     await ask(proxy.url, chat("Hi", { kv_transfer_params: { remote_port: markup + "W".repeat(9 * count) } }));
 
   const page = await own(openPage(proxy.adminUrl, phone));
+  await page.shows("#faults li:first-child", "engine_failed");
   await page.shows("#faults li", /bad_prefill_reply.*<img src=x/);
   await page.shows("#faults li", /invalid_kv_transfer_params.*<script>/);
   expect(await page.locator("#faults li").count()).toBe(12);

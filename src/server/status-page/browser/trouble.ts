@@ -18,6 +18,9 @@ function groups<Item>(items: readonly Item[], keyOf: (item: Item) => unknown): [
   return [...byKey.values()];
 }
 
+const isServersFailure = ({ side, code }: Pick<FaultView, "side" | "code">) =>
+  side !== "caller" && code !== "retried";
+
 /** Empty when nothing is wrong. */
 export function headline(status: StatusView): string {
   const [out, broken] = [outEngines(status).length, brokenLinks(status).length];
@@ -25,6 +28,8 @@ export function headline(status: StatusView): string {
     status.missing.length > 0 && `no usable ${status.missing.join(" or ")} engine`,
     out > 0 && `${counted(out, "engine")} out`,
     broken > 0 && `${counted(broken, "link")} broken`,
+    status.faults.some((fault) => isServersFailure(fault) && status.now - fault.at < 60_000) &&
+      "requests failed in the last minute",
   ]
     .filter(Boolean)
     .join(", ");
@@ -75,7 +80,7 @@ export function recentFaults({ faults, now }: StatusView): Element {
       html(
         "h3",
         {},
-        badge(side === "caller" || code === "retried" ? "wary" : "bad", code),
+        badge(isServersFailure({ side, code }) ? "bad" : "wary", code),
         html(
           "small",
           {},
