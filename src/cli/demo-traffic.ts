@@ -18,8 +18,9 @@ export function sendTraffic(url: string, perSecond: number, apiKey: string | und
   // This process calls itself, and its certificate is for some public name.
   const dispatcher = new Agent({ connect: { rejectUnauthorized: false } });
   const headers = { "content-type": "application/json", "x-api-key": apiKey };
+  const startedAt = performance.now();
   let inFlight = 0;
-  let owed = 0;
+  let turns = 0;
 
   async function ask(): Promise<void> {
     const messages = [{ role: "user", content: nextPrompt() }];
@@ -33,6 +34,7 @@ export function sendTraffic(url: string, perSecond: number, apiKey: string | und
   }
 
   setInterval(() => {
-    for (owed += (perSecond * tickMs) / 1000; owed >= 1; owed--) if (inFlight < mostInFlight) void ask();
+    const due = ((performance.now() - startedAt) / 1000) * perSecond;
+    for (; turns < due; turns++) if (inFlight < mostInFlight) void ask();
   }, tickMs).unref();
 }

@@ -18,8 +18,7 @@ class Period {
 
   add({ first_token_ms, attempts }: RequestRecord): void {
     this.#requests++;
-    for (const { prompt_tokens = 0, cached_tokens } of attempts) {
-      if (cached_tokens === undefined) continue;
+    for (const { prompt_tokens = 0, cached_tokens = 0 } of attempts) {
       this.#promptTokens += prompt_tokens;
       this.#cachedTokens += cached_tokens;
     }

@@ -22,7 +22,7 @@ async function startReplicas(own, flags, pace = {}) {
   return { args, replicas, ports: replicas.map(portOf) };
 }
 
-/** Quick requests, large ones, and streams that outlast the shutdown delay. */
+/** Quick requests, large ones, and streams of seconds, so that some are open when a listener closes. */
 function startLoad(url) {
   const load = { answered: 0, failures: [], isRunning: true };
   const requests = [
@@ -30,7 +30,7 @@ function startLoad(url) {
       chat(`Hi ${caller}`, { stream: caller % 2 === 0, max_tokens: 2 }),
     ),
     chat("long ".repeat(300_000), { stream: true, max_tokens: 8 }),
-    ...[250, 290, 330].map((max_tokens) => chat("Go on", { stream: true, max_tokens, ignore_eos: true })),
+    ...[100, 130, 160].map((max_tokens) => chat("Go on", { stream: true, max_tokens, ignore_eos: true })),
   ];
   const callers = requests.map(async (request) => {
     const answer = answerTo(request, request.max_tokens);

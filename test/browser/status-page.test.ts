@@ -64,7 +64,7 @@ test("the demo's page shows its traffic and its broken link, in light, in dark a
     await page.shows("#trouble", /decode-1.*VLLM_HOST_IP/);
     await page.shows("#engines tr", /prefill-0.*up.*127\.0\.0\.1:\d+.*128/);
     await page.shows("#charts", /first token\d+(\.\d)? m?s/);
-    await page.shows("#charts", /Cache hit rate\d+ %/);
+    await page.shows("#charts", /Cache hit rate[1-9]\d* %/);
     // Shapes and words tell the states apart, and not colour alone.
     expect(await page.getByRole("button", { name: "prefill-0 → decode-1: broken" }).textContent()).toBe("✕");
     expect(await page.getByRole("button", { name: "prefill-0 → decode-0: proven" }).textContent()).toBe("✓");

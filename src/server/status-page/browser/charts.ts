@@ -91,9 +91,9 @@ export function charts(status: StatusView): Element[] {
     {
       title: "Cache hit rate",
       figure: sum("prompt_tokens") ? percent(sum("cached_tokens") / sum("prompt_tokens")) : "–",
-      note: sum("prompt_tokens")
+      note: sum("cached_tokens")
         ? "Of prompt tokens in the last minute"
-        : "No prefill reported its cached tokens in the last minute",
+        : "No hit was reported in the last minute",
       lines: [({ prompt_tokens, cached_tokens }) => (prompt_tokens ? cached_tokens / prompt_tokens : null)],
       leastTop: 1,
       format: percent,
