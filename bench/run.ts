@@ -11,6 +11,7 @@ import { forkEngine } from "./support/engine-process.ts";
 import { startContender } from "./support/proxies.ts";
 import { machine, percentile, printTable, rounded, withSpread } from "./support/report.ts";
 
+const warmUpRequests = 10_000;
 const streamCounts = { "token, 200 streams": 200, "token, 5,000 streams": 5000 };
 const { values } = parseArgs({
   options: {
@@ -64,7 +65,9 @@ async function enter(name: string, entrant): Promise<void> {
   await sleep(1000);
   note("memory", "idle, MiB", name, proxy.residentMiB());
   // Long enough for a JIT compiler to settle, as it has in any proxy that serves real traffic.
-  await requestCost({ ...run, seconds: 3 * seconds, seed: seed + 1 }, "1 KB chat");
+  for (let sent = 0; sent < warmUpRequests; ) {
+    sent += (await requestCost({ ...run, seconds: 1, seed: seed + 1 }, "1 KB chat")).rate;
+  }
   // Streams come first, so that memory left over from large bodies cannot hide theirs.
   for (const workload of values.workload.toSorted(
     (a, b) => Number(b in streamCounts) - Number(a in streamCounts),

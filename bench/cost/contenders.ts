@@ -26,12 +26,12 @@ async function inSequence({ prefill, decode }: Deployment, sample: Sample) {
     max_tokens: 1,
     kv_transfer_params: { do_remote_decode: true },
   });
-  const { kv_transfer_params } = (await ask(prefill[0][0], first, sample)).json;
+  const { kv_transfer_params } = (await ask(prefill[0][0], first, { path: sample.path })).json;
   await askChecked(decode[0][0], { ...sample, body: withMembers(sample, { kv_transfer_params }) });
 }
 
 const atOnce = ({ prefill, decode }: Deployment, sample: Sample) =>
-  Promise.all([ask(prefill[0][0], sample.body, sample), askChecked(decode[0][0], sample)]);
+  Promise.all([ask(prefill[0][0], sample.body, { path: sample.path }), askChecked(decode[0][0], sample)]);
 
 function inOneRoom(deployment: Deployment, sample: Sample) {
   const room = {

@@ -61,7 +61,7 @@ export async function tokenCost({ proxy, decodes, seconds, seed }, streams: numb
   const [sample] = samplesOf(
     "1 KB chat",
     seed,
-    Math.ceil((1000 * (seconds + 1 + streams / openingsPerSecond)) / tokenMs),
+    Math.ceil((1000 * (seconds + 2 + streams / openingsPerSecond)) / tokenMs),
   );
   await Promise.all(decodes.map((engine) => engine.setPace({ tokenMs })));
   const idleMiB = proxy.residentMiB();
