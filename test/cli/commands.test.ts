@@ -1,7 +1,6 @@
-import { execSync } from "node:child_process";
 import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
-import { chat } from "../support/client.ts";
+import { ask, chat } from "../support/client.ts";
 import { runToEnd, startProxy, until } from "../support/command.ts";
 import { peer, soundLegs } from "../support/legs.ts";
 import { test } from "../support/stack.ts";
@@ -16,9 +15,13 @@ describe.concurrent("the command", () => {
     const demo = await own(startProxy(["demo"]));
     await demo.ready();
     await until(() => demo.lines.filter((line) => line.startsWith("  curl")).length === 2);
-    const [good, malformed] = demo.lines
-      .filter((line) => line.startsWith("  curl"))
-      .map((line) => JSON.parse(execSync(line)));
+    const send = async (line) => {
+      const [, url, body] = /^ {2}curl -gs (\S+) .* -d '(.*)'$/.exec(line);
+      return (await ask(url, body, { path: "" })).json;
+    };
+    const [good, malformed] = await Promise.all(
+      demo.lines.filter((line) => line.startsWith("  curl")).map(send),
+    );
     expect(good.choices[0].message.content).toBe(answerTo(chat()));
     expect(malformed.error.code).toBe("invalid_kv_transfer_params");
   });
