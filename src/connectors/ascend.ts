@@ -4,20 +4,10 @@
 import { z } from "zod";
 import { vllmApis } from "../api/routes/registry.ts";
 import type { Connector, VersionFault } from "./connector.ts";
-import {
-  blockIds,
-  host,
-  id,
-  integer,
-  type Kind,
-  orNull,
-  port,
-  size,
-  unusedBlockIds,
-} from "./params/kinds.ts";
+import { blockIds, host, id, integer, type Kind, orNull, port, size } from "./params/kinds.ts";
 import { isAbsent, parseParams } from "./params/parse.ts";
 import { allOptional, decodeFlags, eitherFlag, optional, prefillFlags, required } from "./params/table.ts";
-import { forwardReply, sideChannel, unaddressedPrefill } from "./side-channel.ts";
+import { forwardReply, prefillKeys, sideChannel, unaddressedPrefill } from "./side-channel.ts";
 import { isBefore } from "./versions.ts";
 
 function addressOf(peer: string) {
@@ -52,13 +42,7 @@ const ipv6Fix =
 export const ascend: Connector = {
   name: "ascend",
   tables: {
-    prefill: {
-      ...prefillFlags,
-      remote_host: optional(orNull(host), "null"),
-      remote_port: optional(orNull(port), "null"),
-      remote_engine_id: optional(orNull(id), "null"),
-      remote_block_ids: optional(unusedBlockIds, "null"),
-    },
+    prefill: prefillKeys,
     decode: decodeKeys,
     peer: { ...allOptional(decodeKeys), ...addressOf("prefill"), ...eitherFlag },
   },

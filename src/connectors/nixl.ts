@@ -5,16 +5,8 @@ import { vllmApis } from "../api/routes/registry.ts";
 import { problem } from "../faults/problem.ts";
 import type { Connector } from "./connector.ts";
 import { groupedBlockIds, host, id, integer, orNull, port, size, unusedBlockIds } from "./params/kinds.ts";
-import {
-  allOptional,
-  decodeFlags,
-  eitherFlag,
-  optional,
-  pathOf,
-  prefillFlags,
-  required,
-} from "./params/table.ts";
-import { forwardReply, sideChannel, unaddressedPrefill } from "./side-channel.ts";
+import { allOptional, decodeFlags, eitherFlag, optional, pathOf, required } from "./params/table.ts";
+import { forwardReply, prefillKeys, sideChannel, unaddressedPrefill } from "./side-channel.ts";
 
 const fromReply = "the value in the prefill engine's reply";
 const address = {
@@ -37,12 +29,8 @@ export const nixl: Connector = {
   name: "nixl",
   tables: {
     prefill: {
-      ...prefillFlags,
-      remote_host: optional(orNull(host), "null"),
-      remote_port: optional(orNull(port), "null"),
-      remote_engine_id: optional(orNull(id), "null"),
+      ...prefillKeys,
       remote_request_id: optional(orNull(id), "null"),
-      remote_block_ids: optional(unusedBlockIds, "null"),
       tp_size: optional(size, "the decode engine's tensor-parallel size"),
     },
     decode: decodeKeys,

@@ -3,8 +3,9 @@
 import { canonicalHost, dialled } from "../address.ts";
 import type { PrefillReply } from "../api/replies.ts";
 import type { Connector, Handoff, Peer } from "./connector.ts";
+import { host, id, orNull, port, unusedBlockIds } from "./params/kinds.ts";
 import { isAbsent, isParams, type Params, parseParams } from "./params/parse.ts";
-import { checkKeys, type KeyTable } from "./params/table.ts";
+import { checkKeys, type KeyTable, optional, prefillFlags } from "./params/table.ts";
 import { countBlocks, invalid, missingParams } from "./prefill-reply.ts";
 
 export const unaddressedPrefill = {
@@ -14,6 +15,15 @@ export const unaddressedPrefill = {
   remote_block_ids: null,
   remote_host: null,
   remote_port: null,
+};
+
+/** The same leg as others send it, who may leave the nulls out. */
+export const prefillKeys: KeyTable = {
+  ...prefillFlags,
+  remote_host: optional(orNull(host), "null"),
+  remote_port: optional(orNull(port), "null"),
+  remote_engine_id: optional(orNull(id), "null"),
+  remote_block_ids: optional(unusedBlockIds, "null"),
 };
 
 /** `portOf` gives a rank's port as far as the configuration does. */

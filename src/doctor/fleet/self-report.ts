@@ -24,6 +24,9 @@ export interface SelfReport {
   readonly metrics: EngineMetrics | undefined;
 }
 
+/** vLLM's first answer at `/server_info` waits for `collect_env`, which lists every installed package. */
+const collectingEnvironmentMs = 20_000;
+
 const text = z.string().max(200).optional().catch(undefined);
 const count = z.int().min(1).optional().catch(undefined);
 const section = <Shape extends z.ZodRawShape>(shape: Shape) => z.object(shape).nullish().catch(undefined);
@@ -81,15 +84,17 @@ function isLabelSound(version: string | undefined, labels: Readonly<Record<strin
 /** Also notes the block size that the engine states. */
 export async function readSelfReport({ authorization }: Examiner, engine: Engine): Promise<SelfReport> {
   const { blockSize } = engine;
-  const get = async (path: string) => {
-    const reply = await probe(engine.pool, new URL(engine.url + path), authorization).catch(() => {});
+  const get = async (path: string, extraMs = 0) => {
+    const reply = await probe(engine.pool, new URL(engine.url + path), authorization, extraMs).catch(
+      () => {},
+    );
     return serverInfo.parse(reply?.status === 200 ? reply.json : {});
   };
-  const [{ version: released }, info, metrics] = await Promise.all([
+  const [{ version: released }, metrics] = await Promise.all([
     get("/version"),
-    get("/server_info?config_format=json"),
     EngineMetrics.of(engine, authorization),
   ]);
+  const info = await get("/server_info?config_format=json", released ? collectingEnvironmentMs : 0);
   const version = released ?? info.version;
   const { labels = {} } = metrics?.samples("vllm:cache_config_info")[0] ?? {};
   const labelled = count.parse(Number(labels.block_size));

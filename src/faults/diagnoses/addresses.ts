@@ -41,7 +41,7 @@ export const addressFaults = {
     cause: ({ address }) =>
       `The handshake with the prefill engine's NIXL side channel${aside(address)} failed. \`Resource temporarily unavailable\` means that nothing answered there; the default host is localhost.`,
     fix: (facts) =>
-      `${readdress("prefill", nixlHost(facts))} Open VLLM_NIXL_SIDE_CHANNEL_PORT (5600) plus each data-parallel rank.`,
+      `${readdress("prefill", nixlHost(facts))} Open VLLM_NIXL_SIDE_CHANNEL_PORT (5600) plus each data-parallel rank. If it is open, the engines differ in version, model path or dtype: the decode engine's log says which.`,
   },
   nixl_wrong_engine: {
     severity: "error",
