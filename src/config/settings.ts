@@ -140,7 +140,7 @@ export const discoverySettings = {
   ),
   kubernetes_token_file: optional(file, "A bearer token for the API server"),
   kubernetes_ca: optional(file, "PEM certificates to trust for the API server"),
-  admin_port: optional(listenPort, "Port for the admin API and /metrics"),
+  admin_port: optional(listenPort, "Port for the status page, the admin API and /metrics"),
   admin_host: withDefault(values.listenHost, "127.0.0.1", "Address for that port"),
   admin_token: optional(values.key, "A token that the admin port requires; needed off loopback"),
 } satisfies Record<string, Setting>;

@@ -3,7 +3,6 @@ import type { Dispatcher, Pool } from "undici";
 import { HeldBytes } from "../api/byte-budget.ts";
 import type { Rank } from "../fleet/engine.ts";
 import { diagnose, errorCode, isReset } from "../fleet/probe.ts";
-import type { Traced } from "../telemetry/tracing.ts";
 import type { Wait } from "./call.ts";
 import {
   engineFailed,
@@ -82,7 +81,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #hasEnded = false;
 
   constructor(
-    services: Services & Traced,
+    services: Services,
     rank: Rank,
     { method, path, headers, body }: LegRequest,
     options: LegOptions,

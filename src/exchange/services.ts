@@ -7,6 +7,7 @@ import type { RetryBudget } from "../scheduler/retry-budget.ts";
 import type { Scheduler } from "../scheduler/scheduler.ts";
 import type { Logger } from "../telemetry/log.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
+import type { Tracing } from "../telemetry/tracing.ts";
 import type { Callbacks } from "./callbacks.ts";
 import type { Watchdog } from "./watchdog.ts";
 
@@ -40,4 +41,6 @@ export interface Services {
   readonly maxReplyBytes: number;
   readonly metrics: Metrics;
   readonly logger: Logger;
+  /** Absent unless the environment asks for spans. */
+  readonly tracing?: Tracing | undefined;
 }

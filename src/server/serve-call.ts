@@ -6,14 +6,13 @@ import type { Services } from "../exchange/services.ts";
 import { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";
 import type { History } from "../telemetry/history.ts";
-import type { Traced } from "../telemetry/tracing.ts";
 import type { Access } from "./access.ts";
 import { type AddressReader, peerAddress } from "./client-address.ts";
 import type { Route, Target } from "./route.ts";
 import { discardRest, receiveUpload, type UploadLimits } from "./upload.ts";
 
 export interface Front extends UploadLimits {
-  readonly services: Services & Traced;
+  readonly services: Services;
   readonly access: Access;
   readonly clientAddress?: AddressReader;
   /** Kept only for the status page. */

@@ -109,6 +109,9 @@ export class Metrics {
           ),
     );
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
+    // These gauges have a counter's suffix, which promtool refuses, and each only sums another.
+    for (const kind of ["handles", "requests", "resources"])
+      this.registry.removeSingleMetric(`nodejs_active_${kind}_total`);
   }
 
   observe(record: RequestRecord): void {

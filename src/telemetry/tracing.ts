@@ -22,10 +22,6 @@ export interface Tracing {
   stop(): Promise<void>;
 }
 
-export interface Traced {
-  readonly tracing?: Tracing | undefined;
-}
-
 export async function startTracing(
   environment: Readonly<Record<string, string | undefined>>,
   logger: Logger,

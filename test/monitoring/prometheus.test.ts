@@ -81,11 +81,7 @@ test("against the demo, the metrics pass promtool and every query of the dashboa
   const metrics = await (await fetch(`${demo.url}/metrics`)).text();
   for (const [name] of (read("alerts.yaml") + read("dashboard.json")).matchAll(/pd_proxy_\w+/g))
     expect(metrics).toMatch(new RegExp(`^${name}[{ ]`, "m"));
-  // prom-client gives three of Node's gauges a counter's suffix.
-  const linted = await promtool(
-    ["check", "metrics"],
-    metrics.replace(/^.*nodejs_active_\w+_total.*\n/gm, ""),
-  );
+  const linted = await promtool(["check", "metrics"], metrics);
   expect([linted.code, linted.stderr]).toEqual([0, ""]);
 
   failing.kill();
