@@ -1,5 +1,4 @@
 connector: nixl
-policy: least_load
 first_token_timeout: 60
 prefill_timeout: 600
 prefill:
