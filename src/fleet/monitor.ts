@@ -3,7 +3,7 @@ import type { Connector } from "../connectors/connector.ts";
 import { parseVersion } from "../connectors/versions.ts";
 import type { Engine } from "./engine.ts";
 import { GaugeReader } from "./gauges.ts";
-import { diagnose, errorCode, probe } from "./probe.ts";
+import { diagnose, errorCode, frontDoorHeader, probe } from "./probe.ts";
 
 export const checkIntervalMs = 500;
 // Counted in checks, not seconds, so that a pause of the proxy's own is not taken for silence.
@@ -80,13 +80,19 @@ export class Monitor {
     const engine = this.#engine;
     const { authorization, connector } = this.#options;
     try {
-      const { status } = await probe(
+      const { status, headers } = await probe(
         engine.pool,
         new URL(`${engine.url}/health`),
         authorization,
         this.#healthMs,
       );
       engine.silentChecks = 0;
+      if (headers[frontDoorHeader]) {
+        return {
+          outage: "unfit" as const,
+          reason: "it is a pd-proxy, perhaps this one; give the engine's own host and port",
+        };
+      }
       if (status >= 300 && ![401, 403, 429].includes(status)) {
         return { outage: "unfit" as const, reason: `its /health answers ${status}` };
       }

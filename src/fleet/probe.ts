@@ -4,8 +4,12 @@ import type { Outage } from "./engine.ts";
 const timeoutMs = 5000;
 const maxReplyBytes = 4 * 1024 * 1024;
 
+/** What a proxy's `/health` adds, so that neither it nor a replica takes it for an engine. */
+export const frontDoorHeader = "x-pd-front-door";
+
 export interface ProbeReply {
   readonly status: number;
+  readonly headers: Dispatcher.ResponseData["headers"];
   /** Empty when the body is too large. */
   readonly text: string;
   /** Undefined when the body is not JSON. */
@@ -43,7 +47,11 @@ async function get(
   authorization: string | undefined,
   extraMs: number,
 ): Promise<ProbeReply> {
-  const { statusCode: status, body } = await dispatcher.request({
+  const {
+    statusCode: status,
+    headers,
+    body,
+  } = await dispatcher.request({
     origin: url.origin,
     path: url.pathname + url.search,
     method: "GET",
@@ -54,11 +62,11 @@ async function get(
   let length = 0;
   for await (const chunk of body) {
     length += chunk.length;
-    if (length > maxReplyBytes) return { status, text: "", json: undefined };
+    if (length > maxReplyBytes) return { status, headers, text: "", json: undefined };
     chunks.push(chunk);
   }
   const text = Buffer.concat(chunks).toString();
-  return { status, text, json: /^\s*[{[]/.test(text) ? parsed(text) : undefined };
+  return { status, headers, text, json: /^\s*[{[]/.test(text) ? parsed(text) : undefined };
 }
 
 function parsed(text: string): unknown {

@@ -4,6 +4,7 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { Responder } from "../exchange/responder.ts";
 import type { Services } from "../exchange/services.ts";
 import { Fault } from "../faults/fault.ts";
+import { frontDoorHeader } from "../fleet/probe.ts";
 import type { Front } from "./serve-call.ts";
 import { takeOver } from "./take-over.ts";
 
@@ -39,13 +40,17 @@ export function addStatusRoutes(app: FastifyInstance, { services, access }: Fron
       });
   const sendOk = (responder: Responder) =>
     responder.send(200, "application/json", [Buffer.from('{"status":"ok"}')]);
+  const sendAlive = (responder: Responder) => {
+    responder.headers[frontDoorHeader] = "1";
+    sendOk(responder);
+  };
   const sendReadiness = (responder: Responder) => {
     const reasons = status.isStopping ? ["The proxy is stopping."] : whyNotReady(services);
     if (reasons.length > 0) throw new Fault("no_engine_available", reasons.join(" "));
     sendOk(responder);
   };
 
-  app.get("/health", answering(status.isGuard ? sendReadiness : sendOk));
+  app.get("/health", answering(status.isGuard ? sendReadiness : sendAlive));
   app.get("/ready", answering(sendReadiness));
   app.get(
     "/metrics",

@@ -32,6 +32,15 @@ describe.concurrent("the fleet", () => {
     expect((await ask(proxy.url, chat())).text).toBe(answerTo(chat()));
   });
 
+  test("never takes a proxy for an engine", async ({ own, start }) => {
+    const replica = await start();
+    const flags = ["--connector", "nixl", "--prefill", replica.prefill.url, "--decode", replica.proxy.url];
+    const proxy = await own(startProxy(flags));
+    await until(async () => (await readiness(proxy)).raw.includes("it is a pd-proxy"));
+    expect((await ask(proxy.url, chat())).status).toBe(503);
+    expect(replica.legs()).toEqual([]);
+  });
+
   test("loses an engine whose /health fails, with no traffic, and gets it back", async ({ start }) => {
     const { decode, proxy } = await start();
     decode.healthStatus = 503;
