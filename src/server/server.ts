@@ -2,6 +2,7 @@ import { type ServerResponse, STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
 import { type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import { Fault } from "../faults/fault.ts";
+import { schemaController } from "./no-schemas.ts";
 import type { Route, Target } from "./route.ts";
 import { type Front, serveCall } from "./serve-call.ts";
 import { addStatusRoutes, type Status } from "./status-routes.ts";
@@ -47,6 +48,7 @@ export function createServer(front: Front, options: ServerOptions): FastifyInsta
     requestTimeout: options.uploadTimeoutMs,
     keepAliveTimeout: options.keepAliveTimeoutMs,
     routerOptions: { maxParamLength: 256 },
+    schemaController,
     clientErrorHandler: refuseConnection,
     frameworkErrors: (_error: Error, request: FastifyRequest, reply: FastifyReply) =>
       serve(notFound, request, reply),

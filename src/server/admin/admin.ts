@@ -4,6 +4,7 @@ import { type FastifyInstance, type FastifyReply, fastify } from "fastify";
 import { Fault } from "../../faults/fault.ts";
 import type { Logger } from "../../telemetry/log.ts";
 import type { Metrics } from "../../telemetry/metrics.ts";
+import { schemaController } from "../no-schemas.ts";
 import { addStatusPage, type StatusPageOptions } from "../status-page/routes.ts";
 import { AdminAccess } from "./access.ts";
 import { addEngineRoutes } from "./engines.ts";
@@ -30,6 +31,7 @@ export function createAdminServer(options: AdminOptions): FastifyInstance {
   const app = fastify({
     https: tls,
     bodyLimit,
+    schemaController,
     requestTimeout: 60_000,
     forceCloseConnections: true,
     frameworkErrors: (_error: Error, _request: unknown, reply: FastifyReply) => send(reply, notFound),
