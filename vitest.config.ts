@@ -1,6 +1,8 @@
 import { defineConfig } from "vitest/config";
 
 const minutes = 60_000;
+// These tests mostly wait, and keep their state in the processes that they start.
+const simulated = { maxWorkers: 3, isolate: false, testTimeout: 0.5 * minutes };
 
 export default defineConfig({
   test: {
@@ -10,9 +12,20 @@ export default defineConfig({
           name: "simulated",
           include: ["test/**/*.test.ts"],
           exclude: ["test/{real,package,kubernetes,python,network,deploy,balancer,browser,monitoring}/**"],
-          // The tests mostly wait.
-          maxWorkers: 3,
-          testTimeout: 0.5 * minutes,
+          ...simulated,
+        },
+      },
+      {
+        test: {
+          name: "variants",
+          include: [
+            "test/connectors/shared.test.ts",
+            "test/exchange/{chaos,failover,cancellation}.test.ts",
+            "test/cli/guard.test.ts",
+            "test/doctor/links.test.ts",
+          ],
+          env: { TEST_ALL_VARIANTS: "1" },
+          ...simulated,
         },
       },
       {

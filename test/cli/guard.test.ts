@@ -6,7 +6,7 @@ import { startProxy, until } from "../support/command.ts";
 import { damagedLegs } from "../support/legs.ts";
 import { replyWith } from "../support/mischief.ts";
 import { startEngine, test } from "../support/stack.ts";
-import { pathsOf, variants } from "../support/variants.ts";
+import { pathsOf, testedVariants } from "../support/variants.ts";
 
 async function guardedPair(own, { connector, mode = "write" }) {
   const flags = ["--connector", connector, "--transfer-mode", mode];
@@ -51,7 +51,7 @@ describe.concurrent("a guard", () => {
     expect((await ask(decode.guard.url, request, { path })).error.code).toBe("invalid_kv_transfer_params");
   });
 
-  test.for(variants.slice(0, 7))(
+  test.for(testedVariants.slice(0, 7))(
     "passes a router's legs under $label, and none that crashes an engine",
     async (variant, { own }) => {
       const { router, ...sides } = await guardedPair(own, variant);

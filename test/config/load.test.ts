@@ -123,7 +123,8 @@ test("a variable's mistake names the variable", async () => {
   await expect(load(pair, { PD_PROXY_API_KEY: "" })).rejects.toThrow("PD_PROXY_API_KEY is not");
 });
 
-test.each(readdirSync(`${root}config`))("the example %s loads without warnings", async (name) => {
+const examples = readdirSync(`${root}config`).filter((name) => name.endsWith(".yaml"));
+test.each(examples)("the example %s loads without warnings", async (name) => {
   expect(await load(`--config ${root}config/${name}`)).toMatchObject({
     connector: name.split(".")[0],
     warnings: [],

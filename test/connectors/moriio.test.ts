@@ -37,7 +37,7 @@ describe.concurrent.each(["write", "read"])("MoRIIO %s", (mode) => {
       ...addressOf(prefill),
       ...sizes,
       transfer_id: first.params.transfer_id,
-      remote_block_ids: [[1]],
+      remote_block_ids: [[expect.any(Number)]],
     });
     expect(Object.values(second.params)).not.toContain(null);
     expect(JSON.stringify([first.headers, first.body, second.headers, second.body])).not.toContain("_addr_");

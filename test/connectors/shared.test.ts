@@ -9,10 +9,10 @@ import { askThenLeave, chat, chatPath } from "../support/client.ts";
 import { until } from "../support/command.ts";
 import { once } from "../support/mischief.ts";
 import { startStack } from "../support/stack.ts";
-import { variants } from "../support/variants.ts";
+import { testedVariants } from "../support/variants.ts";
 import { apiSuite } from "./api-suite.ts";
 
-describe.each(variants)("$label", ({ connector, mode, dispatch, refuses }) => {
+describe.each(testedVariants)("$label", ({ connector, mode, dispatch, refuses }) => {
   let stack: Awaited<ReturnType<typeof startStack>>;
   let client: OpenAI;
   beforeAll(async () => {

@@ -10,7 +10,7 @@ import { chat } from "../support/client.ts";
 import { runToEnd, until } from "../support/command.ts";
 import { replyWith } from "../support/mischief.ts";
 import { test } from "../support/stack.ts";
-import { variants } from "../support/variants.ts";
+import { testedVariants } from "../support/variants.ts";
 
 const checked = { checksLinks: true, flags: ["--first-token-timeout", "4"] };
 const count = ({ proxy }, state) => proxy.metric("link_state", `state="${state}"`);
@@ -25,7 +25,7 @@ const cutFrom = (prefill, kvLoad) => (leg) => {
 };
 
 describe.concurrent("link checks", () => {
-  test.for(variants.slice(0, 9))(
+  test.for(testedVariants.slice(0, 9))(
     "prove a sound link under $label, unless a check could freeze it",
     async (variant, { start }) => {
       const stack = await start({ ...variant, ...checked });

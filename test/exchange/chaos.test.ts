@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { runChaos } from "../../bench/chaos/run.ts";
-import { variants } from "../support/variants.ts";
+import { testedVariants } from "../support/variants.ts";
 
-test.concurrent.for(variants)(
+test.concurrent.for(testedVariants)(
   "a short chaos run under $label",
   { timeout: 90_000 },
   async ({ connector, mode, dispatch }) => {
