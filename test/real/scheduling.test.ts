@@ -32,7 +32,7 @@ async function converse(topic) {
     turns.push({
       engine: headers["x-pd-prefill"],
       tokens: prompt_tokens,
-      cached: prompt_tokens_details.cached_tokens,
+      cached: prompt_tokens_details?.cached_tokens,
     });
   }
   return turns;
@@ -40,7 +40,6 @@ async function converse(topic) {
 
 test("on real vLLM, a conversation's later turns land on the engine that has it cached", async () => {
   const conversations = await Promise.all(["keeper", "sailor", "baker"].map(converse));
-  console.log(JSON.stringify(conversations));
   expect(new Set(conversations.map(([first]) => first.engine)).size).toBe(2);
   for (const turns of conversations) {
     for (const [at, { engine, cached }] of turns.slice(1).entries()) {
