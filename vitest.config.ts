@@ -3,6 +3,7 @@ import { defineConfig } from "vitest/config";
 const minutes = 60_000;
 // These tests mostly wait, and keep their state in the processes that they start.
 const simulated = { maxWorkers: 3, isolate: false, testTimeout: 0.5 * minutes };
+const slowSuites = ["test/doctor/{fleet,links}.test.ts", "test/discovery/replacement.test.ts"];
 
 export default defineConfig({
   test: {
@@ -11,18 +12,21 @@ export default defineConfig({
         test: {
           name: "simulated",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/{real,package,kubernetes,python,network,deploy,balancer,browser,monitoring}/**"],
+          exclude: [
+            "test/{real,package,kubernetes,python,network,deploy,balancer,browser,monitoring}/**",
+            ...slowSuites,
+          ],
           ...simulated,
         },
       },
       {
         test: {
-          name: "variants",
+          name: "thorough",
           include: [
             "test/connectors/shared.test.ts",
             "test/exchange/{chaos,failover,cancellation}.test.ts",
             "test/cli/guard.test.ts",
-            "test/doctor/links.test.ts",
+            ...slowSuites,
           ],
           env: { TEST_ALL_VARIANTS: "1" },
           ...simulated,

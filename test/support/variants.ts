@@ -16,7 +16,7 @@ export const variants = [
   label: [variant.connector, variant.mode, variant.dispatch].filter(Boolean).join(" "),
 }));
 
-/** `npm test` keeps to the two most used, to stay quick. `npm run test:variants` takes them all. */
+/** `npm test` keeps to the two most used, to stay quick. `npm run test:thorough` takes them all. */
 export const testedVariants = process.env.TEST_ALL_VARIANTS ? variants : variants.slice(0, 2);
 
 /** One of each way in which sequential legs hand KV over and release it. */
