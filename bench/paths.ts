@@ -24,7 +24,8 @@ const { values } = parseArgs({
 });
 const [rounds, seconds, seed] = [values.rounds, values.seconds, values.seed].map(Number);
 const tokens = 4;
-const warmUpRequests = 8000;
+/** The heap takes some thousands of large bodies to reach its working size. */
+const warmUpRequests = 4000;
 
 function sampleFor(path: string, kb: string) {
   // A token id takes about four bytes of JSON.
@@ -51,7 +52,10 @@ async function cpuPerRequest({ proxy }, sample): Promise<[microseconds: number, 
 }
 
 async function warmUp(stack, path: string): Promise<void> {
-  for (let sent = 0; sent < warmUpRequests; ) sent += (await cpuPerRequest(stack, sampleFor(path, "1")))[1];
+  for (const kb of values.kb) {
+    const sample = sampleFor(path, kb);
+    for (let sent = 0; sent < warmUpRequests; ) sent += (await cpuPerRequest(stack, sample))[1];
+  }
 }
 
 /** Takes turns with the baseline, so that drift in the machine touches both alike. */
