@@ -1,6 +1,7 @@
 import { catalogue, type FaultKind } from "../faults/catalogue.ts";
 import type { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";
+import type { RecentFault } from "./recent-fault.ts";
 import type { RequestRecord } from "./record.ts";
 
 const keptPerSide = 10;
@@ -25,16 +26,6 @@ const kinds: Readonly<Record<string, Omit<FaultKind, "status">>> = {
     fix: "The caller got the engine's own message, which says what to change.",
   },
 };
-
-interface RecentFault {
-  readonly code: string;
-  readonly side: string;
-  readonly message: string;
-  readonly fix: string;
-  readonly request_id: string;
-  readonly at: number;
-  readonly count: number;
-}
 
 /** Repeats are counted, and each side has its own room, so that callers' mistakes cannot push out an engine's. */
 export class RecentFaults {

@@ -1,4 +1,6 @@
-// What `GET /admin/status` gives the page. It imports nothing, because the browser's code is compiled apart.
+// What `GET /admin/status` gives the page. It imports no server code, because the browser's is compiled apart.
+
+import type { RecentFault } from "../../telemetry/recent-fault.ts";
 
 export interface EngineView {
   readonly name: string;
@@ -39,16 +41,6 @@ export interface PeriodView {
   readonly cached_tokens: number;
 }
 
-export interface FaultView {
-  readonly code: string;
-  readonly side: string;
-  readonly message: string;
-  readonly fix: string;
-  readonly request_id: string;
-  readonly at: number;
-  readonly count: number;
-}
-
 export interface StatusView {
   readonly now: number;
   readonly connector: string;
@@ -60,5 +52,5 @@ export interface StatusView {
   /** A row for each prefill engine and a column for each decode engine. Null where nothing is known. */
   readonly links: readonly (readonly (LinkView | null)[])[];
   readonly history: readonly PeriodView[];
-  readonly faults: readonly FaultView[];
+  readonly faults: readonly RecentFault[];
 }

@@ -1,6 +1,7 @@
 // What is wrong now, and what went wrong lately.
 
-import type { FaultView, StatusView } from "../view.ts";
+import type { RecentFault } from "../../../telemetry/recent-fault.ts";
+import type { StatusView } from "../view.ts";
 import { type Child, html } from "./dom.ts";
 import { badge, counted, duration, fixLine, quiet, someOf, withCommands } from "./words.ts";
 
@@ -18,7 +19,7 @@ function groups<Item>(items: readonly Item[], keyOf: (item: Item) => unknown): [
   return [...byKey.values()];
 }
 
-const isServersFailure = ({ side, code }: Pick<FaultView, "side" | "code">) =>
+const isServersFailure = ({ side, code }: Pick<RecentFault, "side" | "code">) =>
   side !== "caller" && code !== "retried";
 
 /** Empty when nothing is wrong. */
@@ -73,7 +74,7 @@ export function currentTrouble(status: StatusView): Child[] {
 
 export function recentFaults({ faults, now }: StatusView): Element {
   if (faults.length === 0) return quiet("No request has failed.");
-  const item = ({ code, side, message, fix, count, at, request_id }: FaultView) =>
+  const item = ({ code, side, message, fix, count, at, request_id }: RecentFault) =>
     html(
       "li",
       {},
