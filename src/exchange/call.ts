@@ -7,7 +7,7 @@ import type { AttemptRecord, RequestRecord } from "../telemetry/record.ts";
 import { type Failure, stopped } from "./failure.ts";
 import { type Outlet, Responder } from "./responder.ts";
 import type { Services } from "./services.ts";
-import type { Watched } from "./watchdog.ts";
+import type { Watch, Watched } from "./watchdog.ts";
 
 export interface Upload {
   readonly body: BodyIndex;
@@ -46,6 +46,7 @@ export class Call implements Watched {
   committed = false;
 
   readonly #arrivedAt = performance.now();
+  readonly #watch: Watch;
   #lastHeartbeatAt = this.#arrivedAt;
   #finished = false;
 
@@ -56,7 +57,7 @@ export class Call implements Watched {
     response.on("close", () => {
       if (!response.writableEnded) this.stop();
     });
-    services.watchdog.add(this);
+    this.#watch = services.watchdog.add(this);
   }
 
   /** Each attempt has an id of its own, because an engine may still hold the previous one's. */
@@ -132,7 +133,7 @@ export class Call implements Watched {
     const { record, services } = this;
     this.#finished = true;
     this.#dropUpload();
-    services.watchdog.delete(this);
+    services.watchdog.delete(this.#watch);
     if (this.check) return;
     // 499 is nginx's number for a caller that left before any status.
     record.status = this.responder.status ?? 499;

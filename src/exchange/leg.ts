@@ -16,7 +16,7 @@ import {
 import type { HeldKv } from "./held-kv.ts";
 import { Relay, type RelayOptions } from "./relay.ts";
 import type { Services } from "./services.ts";
-import type { Watched } from "./watchdog.ts";
+import type { Watch, Watched } from "./watchdog.ts";
 
 export interface LegRequest {
   readonly method: "GET" | "POST";
@@ -64,6 +64,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   readonly #rank: Rank;
   readonly #options: LegOptions;
   readonly #pool: Pool;
+  readonly #watch: Watch;
   readonly #startedAt = performance.now();
   #deadline: Deadline;
   #dueAt: number;
@@ -98,7 +99,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.#upload = body?.held;
     this.#upload?.retain();
     rank.addLoad(1);
-    services.watchdog.add(this);
+    this.#watch = services.watchdog.add(this);
     if (body) {
       headers["content-type"] = "application/json";
       headers["content-length"] = String(body.pieces.reduce((sum, { length }) => sum + length, 0));
@@ -321,7 +322,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.#relay?.discard();
     this.#rank.addLoad(-1);
     if (this.#isDetached) this.#rank.engine.detachedLegs--;
-    this.#services.watchdog.delete(this);
+    this.#services.watchdog.delete(this.#watch);
   }
 }
 

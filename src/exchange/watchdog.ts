@@ -5,36 +5,51 @@ export interface Watched {
   stop?(fault: Fault): void;
 }
 
+/** A place in the watchdog's list. */
+export interface Watch {
+  watched: Watched | undefined;
+  position: number;
+}
+
 const intervalMs = 50;
 
 /** One timer for every open request and leg, so that relaying a token never touches a timer. */
 export class Watchdog {
-  readonly #watched = new Set<Watched>();
+  // Not a Set: V8 chains each table that a Set has outgrown to the next, which under this much turnover
+  // keeps every ended request alive until a full collection.
+  readonly #watches: Watch[] = [];
   #timer: NodeJS.Timeout | undefined;
 
   /** Requests and legs that have not ended. */
   get size(): number {
-    return this.#watched.size;
+    return this.#watches.length;
   }
 
-  add(watched: Watched): void {
-    this.#watched.add(watched);
+  add(watched: Watched): Watch {
+    const watch = { watched, position: this.size };
+    this.#watches.push(watch);
     // Reviewing after pending input has been read keeps a pause of our own from looking like an engine's.
     this.#timer ??= setInterval(() => setImmediate(() => this.#reviewAll()), intervalMs);
+    return watch;
   }
 
-  delete(watched: Watched): void {
-    this.#watched.delete(watched);
+  delete(watch: Watch): void {
+    if (!watch.watched) return;
+    watch.watched = undefined;
+    const last = this.#watches.pop() as Watch;
+    if (last === watch) return;
+    last.position = watch.position;
+    this.#watches[last.position] = last;
   }
 
   stopAll(fault: Fault): void {
-    for (const watched of this.#watched) watched.stop?.(fault);
+    for (const watch of this.#watches.slice()) watch.watched?.stop?.(fault);
   }
 
   #reviewAll(): void {
     const now = performance.now();
-    for (const watched of this.#watched) watched.review(now);
-    if (this.#watched.size > 0) return;
+    for (const watch of this.#watches.slice()) watch.watched?.review(now);
+    if (this.size > 0) return;
     clearInterval(this.#timer);
     this.#timer = undefined;
   }
