@@ -10,8 +10,9 @@ export const maxFieldBytes = 256 * 1024;
 // An index takes far more memory than its bytes, so only a few are built for one body.
 const maxCopies = 4;
 
-// Below this size, copying a piece costs less than a write of its own.
-const smallPiece = 32 * 1024;
+// A smaller piece is sent as a copy. That costs less than a write of its own, and a socket says when it has
+// finished with a write only from this size, its high-water mark, upwards.
+const smallPiece = 64 * 1024;
 
 // About a millisecond's work.
 const slice = 512 * 1024;
@@ -48,11 +49,16 @@ export class BodyIndex {
     return this.#byKey.has(key);
   }
 
+  /** Undefined when it is absent or null. */
+  member(key: string): Member | undefined {
+    const member = this.#byKey.get(key);
+    return member && this.bytes[member.valueStart] !== 0x6e ? member : undefined;
+  }
+
   /** A member's JSON, or undefined when it is absent or null. */
   raw(key: string): Buffer | undefined {
-    const member = this.#byKey.get(key);
-    if (!member || this.bytes[member.valueStart] === 0x6e) return undefined;
-    return this.bytes.subarray(member.valueStart, member.end);
+    const member = this.member(key);
+    return member && this.bytes.subarray(member.valueStart, member.end);
   }
 
   /** Parses a member that should be small. */
@@ -101,6 +107,11 @@ export class BodyIndex {
     }
     pieces.push(Buffer.from(tail || pieces.length > 0 ? `${tail}}` : "{}"));
     return joinSmall(pieces);
+  }
+
+  /** The body as it came, as pieces to send. */
+  unedited(): Buffer[] {
+    return joinSmall([this.bytes]);
   }
 
   edited(edits: Edits): Buffer {

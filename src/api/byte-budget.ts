@@ -36,11 +36,14 @@ export class HeldBytes {
   readonly #budget: ByteBudget;
   readonly #limit: number;
   readonly #declared: number | undefined;
+  readonly #dispose: ((buffer: Buffer) => void) | undefined;
   #buffer = empty;
   #length = 0;
   #holders = 1;
 
-  constructor(budget: ByteBudget, limit: number, declaredLength?: number) {
+  /** `dispose` is given each chunk and buffer once it is no longer needed. */
+  constructor(budget: ByteBudget, limit: number, declaredLength?: number, dispose?: (buffer: Buffer) => void) {
+    this.#dispose = dispose;
     this.#budget = budget;
     this.#limit = limit;
     this.#declared = declaredLength;
@@ -61,9 +64,13 @@ export class HeldBytes {
       this.#budget.add(extra);
       const grown = isWhole ? chunk : Buffer.allocUnsafe(capacity);
       this.#buffer.copy(grown, 0, 0, this.#length);
+      this.#dispose?.(this.#buffer);
       this.#buffer = grown;
     }
-    if (this.#buffer !== chunk) chunk.copy(this.#buffer, this.#length);
+    if (this.#buffer !== chunk) {
+      this.#buffer.set(chunk, this.#length);
+      this.#dispose?.(chunk);
+    }
     this.#length = needed;
     return "held";
   }
@@ -75,6 +82,7 @@ export class HeldBytes {
   release(): void {
     if (--this.#holders > 0) return;
     this.#budget.add(-this.#buffer.length);
+    this.#dispose?.(this.#buffer);
     this.#buffer = empty;
     this.#length = 0;
   }

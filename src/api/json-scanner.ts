@@ -49,6 +49,34 @@ const markNonDigits = (word: number) => ((word - 0x30303030) | (word + 0x4646464
 /** The index of the first marked byte, or -1. */
 const firstMarked = (marks: number) => (31 - Math.clz32(marks & -marks)) >> 3;
 
+/** Skips ordinary characters and two-byte escapes, in strides that start no later than `last`. */
+function skipPlainText(words: DataView, start: number, last: number): number {
+  for (let at = start; ; ) {
+    if (at > last) return at;
+    // Unrolled, since V8 spends as much on a turn of the loop as on a word.
+    let marks = markSpecials(words.getInt32(at, true));
+    if (marks === 0) {
+      at += 4;
+      marks = markSpecials(words.getInt32(at, true));
+    }
+    if (marks === 0) {
+      at += 4;
+      marks = markSpecials(words.getInt32(at, true));
+    }
+    if (marks === 0) {
+      at += 4;
+      marks = markSpecials(words.getInt32(at, true));
+    }
+    if (marks === 0) at += 4;
+    else {
+      at += firstMarked(marks);
+      const pair = words.getUint16(at, true);
+      if ((pair & 0xff) !== backslash || shortEscapes[pair >> 8] === 0) return at;
+      at += 2;
+    }
+  }
+}
+
 export class JsonScanner {
   readonly #bytes: Buffer;
   readonly #words: DataView;
@@ -176,19 +204,10 @@ export class JsonScanner {
 
   /** Skips the rest of a string, or gives the complement of the first offset past `pauseAt`. */
   #skipText(start: number, pauseAt: number): number {
-    const words = this.#words;
-    const lastPair = Math.min(pauseAt, this.#bytes.length - 8);
+    const lastStride = Math.min(pauseAt, this.#bytes.length - 17);
     let at = start;
     for (;;) {
-      while (at <= lastPair) {
-        const first = markSpecials(words.getInt32(at, true));
-        const second = markSpecials(words.getInt32(at + 4, true));
-        if ((first | second) !== 0) {
-          at += first !== 0 ? firstMarked(first) : 4 + firstMarked(second);
-          break;
-        }
-        at += 8;
-      }
+      at = skipPlainText(this.#words, at, lastStride);
       if (at > pauseAt) return ~at;
       const byte = this.#byte(at);
       if (byte === quote) return at + 1;

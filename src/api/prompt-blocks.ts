@@ -1,8 +1,8 @@
 // What shapes a request's prompt, as a size and a chain of hashes. Nothing is parsed or copied.
 
-import { crc32 } from "node:zlib";
 import type { BodyIndex } from "./body-index.ts";
 import { findMedia } from "./prompt-media.ts";
+import { hashSample, hashSpan } from "./span-hash.ts";
 
 // Each list covers every API, and fixes the order whatever the body's own is.
 
@@ -37,73 +37,86 @@ const mediaSize = 4096;
 /** Blocks grow, so that a short prompt is matched finely and a long one needs few hashes. */
 export const sizeOfBlocks = (count: number): number => 8 * count * (count + 7);
 
+/** A span of the body. Only text can match in part. */
 interface Piece {
-  readonly bytes: Buffer;
+  readonly kind: "text" | "whole" | "media";
+  readonly start: number;
+  readonly end: number;
   readonly size: number;
-  /** Whether it can match in part, as text can. */
-  readonly isDivisible: boolean;
+  /** Tells apart equal values under different keys. */
+  readonly salt: number;
 }
 
-const text = (bytes: Buffer): Piece => ({ bytes, size: bytes.length, isDivisible: true });
-const whole = (bytes: Buffer, size: number): Piece => ({ bytes, size, isDivisible: false });
+const piece = (kind: Piece["kind"], start: number, end: number, size = end - start, salt = 0): Piece => ({
+  kind,
+  start,
+  end,
+  size,
+  salt,
+});
 
 export class Prompt {
   /** In bytes of text. */
   readonly size: number;
+  readonly #body: Buffer;
   readonly #pieces: Piece[];
   #blocks: number[] | undefined;
 
   constructor(body: BodyIndex) {
+    this.#body = body.bytes;
     this.#pieces = piecesOf(body);
     this.size = this.#pieces.reduce((sum, { size }) => sum + size, 0);
   }
 
   /** A hash for each whole block, of the prompt up to that block's end. Computed on first use. */
   get blocks(): readonly number[] {
-    this.#blocks ??= hashBlocks(this.#pieces);
+    this.#blocks ??= hashBlocks(this.#body, this.#pieces);
     return this.#blocks;
   }
 }
 
 function piecesOf(body: BodyIndex): Piece[] {
   const pieces: Piece[] = [];
-  for (const key of settingKeys) {
-    const json = body.raw(key);
-    if (json) pieces.push(whole(Buffer.from(key), 0), whole(json, 0));
-  }
+  settingKeys.forEach((key, position) => {
+    const member = body.member(key);
+    if (member) pieces.push(piece("whole", member.valueStart, member.end, 0, position + 1));
+  });
   for (const key of preambleKeys) {
-    const json = body.raw(key);
-    if (json) pieces.push(whole(json, json.length));
+    const member = body.member(key);
+    if (member) pieces.push(piece("whole", member.valueStart, member.end));
   }
   for (const key of contentKeys) {
-    const json = body.raw(key);
-    if (!json) continue;
-    let at = 0;
-    for (const [start, end] of findMedia(json)) {
-      pieces.push(text(json.subarray(at, start)), whole(json.subarray(start, end), mediaSize));
-      at = end;
+    const member = body.member(key);
+    if (!member) continue;
+    const { valueStart, end } = member;
+    let at = valueStart;
+    for (const [from, to] of findMedia(body.bytes.subarray(valueStart, end))) {
+      pieces.push(piece("text", at, valueStart + from), piece("media", valueStart + from, valueStart + to, mediaSize));
+      at = valueStart + to;
     }
     // The closing bracket or quote is where the next turn goes on.
-    pieces.push(text(json.subarray(at, -1)));
+    pieces.push(piece("text", at, end - 1));
   }
   return pieces;
 }
 
-function hashBlocks(pieces: readonly Piece[]): number[] {
+function hashBlocks(body: Buffer, pieces: readonly Piece[]): number[] {
+  const bytes = new DataView(body.buffer, body.byteOffset, body.length);
   const blocks: number[] = [];
   let hash = 0;
-  let start = 0;
-  for (const { bytes, size, isDivisible } of pieces) {
-    let at = 0;
-    while (sizeOfBlocks(blocks.length + 1) <= start + size) {
-      const next = isDivisible ? sizeOfBlocks(blocks.length + 1) - start : bytes.length;
-      if (next > at) hash = crc32(bytes.subarray(at, next), hash);
+  let sizeBefore = 0;
+  for (const { kind, start, end, size, salt } of pieces) {
+    if (kind !== "text") hash = (kind === "media" ? hashSample : hashSpan)(hash ^ salt, bytes, start, end);
+    let at = kind === "text" ? start : end;
+    while (sizeOfBlocks(blocks.length + 1) <= sizeBefore + size) {
+      const next = kind === "text" ? start + sizeOfBlocks(blocks.length + 1) - sizeBefore : end;
+      hash = hashSpan(hash, bytes, at, next);
       at = next;
       // The count tells apart the blocks that end within one whole piece.
       blocks.push((hash + blocks.length) | 0);
     }
-    if (at < bytes.length) hash = crc32(bytes.subarray(at), hash);
-    start += size;
+    hash = hashSpan(hash, bytes, at, end);
+    sizeBefore += size;
   }
   return blocks;
 }

@@ -22,7 +22,7 @@ export interface LegRequest {
   readonly method: "GET" | "POST";
   readonly path: string;
   readonly headers: Record<string, string | undefined>;
-  /** `held` is what the pieces are slices of. */
+  /** `held` is what the pieces are slices of. The leg removes each piece once it is written. */
   readonly body?: { readonly pieces: Buffer[]; readonly held: HeldBytes };
 }
 
@@ -70,7 +70,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #dueAt: number;
   #gate: LegOptions["gate"];
   #resolve: ((result: LegResult) => void) | undefined;
-  #upload: HeldBytes | undefined;
+  #body: LegRequest["body"];
   #controller: Dispatcher.DispatchController | undefined;
   #head: { status: number; contentType?: string; retryAfter?: string } | undefined;
   #whole: HeldBytes | undefined;
@@ -96,8 +96,8 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.result = new Promise((resolve) => {
       this.#resolve = resolve;
     });
-    this.#upload = body?.held;
-    this.#upload?.retain();
+    this.#body = body;
+    body?.held.retain();
     rank.addLoad(1);
     this.#watch = services.watchdog.add(this);
     if (body) {
@@ -177,7 +177,8 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     const contentType = headers["content-type"]?.toString();
     if (relay && status === 200 && contentType?.startsWith("text/event-stream")) {
       this.#relay = new Relay(this.#rank.engine, contentType, relay);
-      this.#releaseUpload();
+      // An engine may answer before it has read everything.
+      if (this.#body?.pieces.length === 0) this.#releaseUpload();
       return;
     }
     const { replyBudget, maxReplyBytes } = this.#services;
@@ -310,8 +311,8 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   }
 
   #releaseUpload(): void {
-    this.#upload?.release();
-    this.#upload = undefined;
+    this.#body?.held.release();
+    this.#body = undefined;
   }
 
   #end(): void {
@@ -329,11 +330,11 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
 /** undici keeps a body until its response ends, so a large one goes as an iterator that lets go of it. */
 function sendable(pieces: Buffer[]): Dispatcher.DispatchOptions["body"] {
   const [first] = pieces;
-  if (first && pieces.length === 1 && first.length <= 8192) return first;
+  if (first && pieces.length === 1 && first.length <= 8192) return pieces.pop();
   // undici takes any iterable, though its types leave that out.
   return draining(pieces) as never;
 }
 
 function* draining(pieces: Buffer[]): Generator<Buffer> {
-  while (pieces.length > 0) yield pieces.shift() as Buffer;
+  for (; pieces.length > 0; pieces.shift()) yield pieces[0] as Buffer;
 }

@@ -1,6 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { BodyIndex } from "../api/body-index.ts";
 import { type ByteBudget, HeldBytes } from "../api/byte-budget.ts";
+import { free } from "../api/free.ts";
 import type { Call } from "../exchange/call.ts";
 import { Fault } from "../faults/fault.ts";
 
@@ -29,7 +30,7 @@ export async function receiveUpload(
       "The body has a Content-Encoding, which engines do not read. Send it plain.",
     );
   }
-  const held = new HeldBytes(limits.bodyBudget, limits.maxBodyBytes, declared);
+  const held = new HeldBytes(limits.bodyBudget, limits.maxBodyBytes, declared, free);
   try {
     if (await gather(call, request, held, limits))
       call.upload = { body: await BodyIndex.gradually(held.bytes), held };
@@ -71,7 +72,8 @@ function gather(
  * One chunk per turn of the event loop keeps a flood of them from delaying other requests.
  */
 export function discardRest(request: IncomingMessage): void {
-  request.on("data", () => {
+  request.on("data", (chunk: Buffer) => {
+    free(chunk);
     request.pause();
     setImmediate(() => request.resume());
   });
