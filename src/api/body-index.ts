@@ -102,8 +102,11 @@ export class BodyIndex {
     for (const key in edits) {
       const value = edits[key];
       if (value === undefined) continue;
-      const json = Buffer.isBuffer(value) ? value.toString() : JSON.stringify(value);
-      tail += `${tail ? "," : separator()}"${key}":${json}`;
+      tail += `${tail ? "," : separator()}"${key}":`;
+      if (Buffer.isBuffer(value)) {
+        pieces.push(Buffer.from(tail), value);
+        tail = "";
+      } else tail += JSON.stringify(value);
     }
     pieces.push(Buffer.from(tail || pieces.length > 0 ? `${tail}}` : "{}"));
     return joinSmall(pieces);

@@ -42,7 +42,12 @@ export class HeldBytes {
   #holders = 1;
 
   /** `dispose` is given each chunk and buffer once it is no longer needed. */
-  constructor(budget: ByteBudget, limit: number, declaredLength?: number, dispose?: (buffer: Buffer) => void) {
+  constructor(
+    budget: ByteBudget,
+    limit: number,
+    declaredLength?: number,
+    dispose?: (buffer: Buffer) => void,
+  ) {
     this.#dispose = dispose;
     this.#budget = budget;
     this.#limit = limit;

@@ -57,7 +57,7 @@ export interface EventBatch {
   readonly end?: "done" | "malformed" | (EngineError & { readonly json: Buffer });
 }
 
-const eachEvent = /(?<=\n\r?\n)/;
+const blankLine = /\n\r?\n/g;
 const dataLine = /^data: ?([^\r\n]*)/m;
 
 /** Most events hold a token and nothing else, and are not parsed. Until a stream has started, all are. */
@@ -67,7 +67,10 @@ export function readEvents(events: string, reader: ReplyReader, hasStarted: bool
   if (hasStarted && isPlain(events)) return { text: events, hasData: events.includes("data:") };
   let text = "";
   let hasData = false;
-  for (const event of events.split(eachEvent)) {
+  for (let start = 0; start < events.length; ) {
+    blankLine.lastIndex = start;
+    const event = events.slice(start, blankLine.test(events) ? blankLine.lastIndex : undefined);
+    start += event.length;
     const data = dataLine.exec(event)?.[1];
     if (data?.trim() === "[DONE]") {
       if (lastEvents) continue;

@@ -12,5 +12,6 @@ nowhere.close();
  * bodies would cost a full collection. No socket may still be writing it.
  */
 export function free({ buffer, length }: Buffer): void {
-  if (length >= worthFreeing && length === buffer.byteLength) nowhere.postMessage(null, [buffer as ArrayBuffer]);
+  if (length >= worthFreeing && length === buffer.byteLength)
+    nowhere.postMessage(null, [buffer as ArrayBuffer]);
 }

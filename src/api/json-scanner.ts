@@ -1,6 +1,7 @@
 // Checks JSON's grammar and finds an object's members without building any value.
 
 import { Fault } from "../faults/fault.ts";
+import { nameAt } from "./member-names.ts";
 
 export const maxDepth = 256;
 export const maxMembers = 10_000;
@@ -23,9 +24,6 @@ const openBracket = 0x5b;
 const closeBracket = 0x5d;
 const zero = 0x30;
 const endOfInput = -1;
-
-// No name that the proxy reads is longer, even with every letter escaped.
-const longestKey = 512;
 
 function byteSet(characters: string): Uint8Array {
   const set = new Uint8Array(256);
@@ -113,7 +111,7 @@ export class JsonScanner {
         yield;
         this.#pauseAt = Math.min(length, ~end + sliceBytes);
       }
-      members.push({ key: this.#key(at, keyEnd), start: at, valueStart, end });
+      members.push({ key: nameAt(this.#bytes, at + 1, keyEnd - 1), start: at, valueStart, end });
       at = this.skipSpace(end);
     }
     at = this.skipSpace(at + 1);
@@ -183,12 +181,6 @@ export class JsonScanner {
   #byte(at: number): number {
     // Reading past the end, even once, would make V8 compile slower code for every later read.
     return at < this.#bytes.length ? (this.#bytes[at] as number) : endOfInput;
-  }
-
-  #key(start: number, end: number): string {
-    if (end - start > longestKey) return `${this.#bytes.toString("utf8", start + 1, start + longestKey)}…`;
-    const written = this.#bytes.toString("utf8", start + 1, end - 1);
-    return written.includes("\\") ? JSON.parse(`"${written}"`) : written;
   }
 
   #skipKey(at: number): number {

@@ -91,7 +91,10 @@ function piecesOf(body: BodyIndex): Piece[] {
     const { valueStart, end } = member;
     let at = valueStart;
     for (const [from, to] of findMedia(body.bytes.subarray(valueStart, end))) {
-      pieces.push(piece("text", at, valueStart + from), piece("media", valueStart + from, valueStart + to, mediaSize));
+      pieces.push(
+        piece("text", at, valueStart + from),
+        piece("media", valueStart + from, valueStart + to, mediaSize),
+      );
       at = valueStart + to;
     }
     // The closing bracket or quote is where the next turn goes on.

@@ -1,7 +1,7 @@
 import { writeFile } from "node:fs/promises";
-import { setFlagsFromString } from "node:v8";
 import { createLog } from "../telemetry/log.ts";
 import { type ProxyOptions, type RunningProxy, startProxy } from "./proxy.ts";
+import { tuneV8 } from "./tune-v8.ts";
 
 export interface RunOptions extends ProxyOptions {
   onListening?(proxy: RunningProxy): void;
@@ -9,9 +9,7 @@ export interface RunOptions extends ProxyOptions {
 
 /** Serves until a signal has come and the proxy has drained. A second signal cuts the drain short. */
 export async function runProxy(options: RunOptions): Promise<number> {
-  // V8 counts bodies against the heap's headroom, which on our small heap would mean a full collection
-  // every few long prompts. This is the most that V8 would choose by itself.
-  setFlagsFromString("--heap-growing-percent=300");
+  tuneV8();
   const hurry = new AbortController();
   const signalled = new Promise<void>((resolve) => {
     let firstAt: number | undefined;

@@ -36,7 +36,10 @@ export function countBlocks(params: Params, promptTokens: number | undefined): B
     (size) => Number(size) > 1,
   );
   const counted = asCount(params.remote_num_tokens);
-  const sizes = [params.remote_block_size].flat().flatMap((size) => asCount(size) ?? []);
+  const reported = params.remote_block_size;
+  const sizes = (Array.isArray(reported) ? reported : [reported])
+    .map(asCount)
+    .filter((size) => size !== undefined);
   return {
     ids: spread ? 0 : longest,
     // With Mamba layers the prefill leaves the last token out.

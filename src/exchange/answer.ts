@@ -55,7 +55,12 @@ export function legRequest(
   if (rank !== undefined) headers["x-data-parallel-rank"] = String(rank);
   if (!upload) return { method: method ?? "GET", path, headers };
   const { body, held } = upload;
-  return { method: "POST", path, headers, body: { pieces: edits ? body.edit(edits) : body.unedited(), held } };
+  return {
+    method: "POST",
+    path,
+    headers,
+    body: { pieces: edits ? body.edit(edits) : body.unedited(), held },
+  };
 }
 
 /** An engine with one known rank gets no rank header, and balances any others by itself. */

@@ -177,7 +177,8 @@ export async function decodeFirst(pairing: Pairing): Promise<Failure | undefined
     }
     pairing.moveTo(decode);
     keepPromise();
-    overlap.sendPrefill(body.bytes);
+    // A copy, since the callback's own body is freed once it is answered.
+    overlap.sendPrefill(Buffer.from(body.bytes));
   });
   const fix =
     "Set --callback-url to an address at which it reaches this replica, and check that --host is not loopback " +

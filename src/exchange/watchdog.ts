@@ -11,7 +11,9 @@ export interface Watch {
   position: number;
 }
 
-const intervalMs = 50;
+const shortestIntervalMs = 50;
+// Thousands of streams are reviewed less often, so that reviews stay under 1% of a core.
+const intervalMsPerWatch = 0.03;
 
 /** One timer for every open request and leg, so that relaying a token never touches a timer. */
 export class Watchdog {
@@ -28,8 +30,7 @@ export class Watchdog {
   add(watched: Watched): Watch {
     const watch = { watched, position: this.size };
     this.#watches.push(watch);
-    // Reviewing after pending input has been read keeps a pause of our own from looking like an engine's.
-    this.#timer ??= setInterval(() => setImmediate(() => this.#reviewAll()), intervalMs);
+    this.#schedule();
     return watch;
   }
 
@@ -46,11 +47,16 @@ export class Watchdog {
     for (const watch of this.#watches.slice()) watch.watched?.stop?.(fault);
   }
 
+  #schedule(): void {
+    const intervalMs = Math.max(shortestIntervalMs, Math.round(this.size * intervalMsPerWatch));
+    // Reviewing after pending input has been read keeps a pause of our own from looking like an engine's.
+    this.#timer ??= setTimeout(() => setImmediate(() => this.#reviewAll()), intervalMs);
+  }
+
   #reviewAll(): void {
+    this.#timer = undefined;
+    if (this.size > 0) this.#schedule();
     const now = performance.now();
     for (const watch of this.#watches.slice()) watch.watched?.review(now);
-    if (this.size > 0) return;
-    clearInterval(this.#timer);
-    this.#timer = undefined;
   }
 }

@@ -36,7 +36,7 @@ export async function planGeneration(api: GenerationApi, call: Call): Promise<Pl
   const reading = api.read(body);
   const named = params && namedRanks(services, params);
   const model = await resolveModel(call, modelOf(body), true);
-  const generation: Generation = { ...reading, api, model };
+  const generation: Generation = { api, model, ...reading };
   const obstacle = obstacleTo(connector, api, reading) ?? unpinnedRank(services, generation);
   if (obstacle && !connector.takesPlainRequest)
     throw Fault.from("cannot_disaggregate", [obstacleProblem(obstacle)]);

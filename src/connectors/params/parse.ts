@@ -32,20 +32,28 @@ export function isAbsent(params: unknown): boolean {
 export function parseParams(json: Buffer | undefined): unknown {
   if (!json) return undefined;
   if (json.length > maxParamsBytes) throw tooLarge(`${maxParamsBytes} bytes`);
-  if (json[0] !== 0x7b) return JSON.parse(json.toString());
-  const { members } = new BodyIndex(json);
-  if (members.length > maxParamsKeys) throw tooLarge(`${maxParamsKeys} keys`);
-  return Object.fromEntries(
-    members.map(({ key, valueStart, end }) => [key, parseValue(json.toString("utf8", valueStart, end))]),
-  );
+  const text = json.toString();
+  const params: unknown = JSON.parse(text);
+  if (!isParams(params)) return params;
+  if (Object.keys(params).length > maxParamsKeys) throw tooLarge(`${maxParamsKeys} keys`);
+  if (decimalValue.test(text)) markDecimals(params, new BodyIndex(json));
+  return params;
 }
 
-function parseValue(json: string): unknown {
-  if (json.includes('"') || !/\d[.eE]/.test(json)) return JSON.parse(json);
-  const quoted = json.replace(/[-\d][-+\d.eE]*/g, (number) =>
-    /[.eE]/.test(number) ? `"${number}"` : number,
-  );
-  return JSON.parse(quoted, (_key, value) => (typeof value === "string" ? new Decimal(value) : value));
+const decimalValue = /[:[,]\s*-?\d+[.eE]/;
+
+function markDecimals(params: Record<string, unknown>, written: BodyIndex): void {
+  for (const key in params) {
+    if (typeof params[key] !== "number" && !Array.isArray(params[key])) continue;
+    const json = written.raw(key)?.toString() ?? "";
+    if (json.includes('"') || !/[.eE]/.test(json)) continue;
+    const quoted = json.replace(/[-\d][-+\d.eE]*/g, (number) =>
+      /[.eE]/.test(number) ? `"${number}"` : number,
+    );
+    params[key] = JSON.parse(quoted, (_key, value) =>
+      typeof value === "string" ? new Decimal(value) : value,
+    );
+  }
 }
 
 function tooLarge(limit: string): Fault {
