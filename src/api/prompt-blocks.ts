@@ -34,6 +34,9 @@ const contentKeys = [
 /** An image counts as about a thousand tokens of text. */
 const mediaSize = 4096;
 
+/** These cover 8 MB, about two million tokens. Hashing more would only hold up other requests. */
+const mostBlocks = 1000;
+
 /** Blocks grow, so that a short prompt is matched finely and a long one needs few hashes. */
 export const sizeOfBlocks = (count: number): number => 8 * count * (count + 7);
 
@@ -116,7 +119,7 @@ function hashBlocks(body: Buffer, pieces: readonly Piece[]): number[] {
       hash = hashSpan(hash, bytes, at, next);
       at = next;
       // The count tells apart the blocks that end within one whole piece.
-      blocks.push((hash + blocks.length) | 0);
+      if (blocks.push((hash + blocks.length) | 0) === mostBlocks) return blocks;
     }
     hash = hashSpan(hash, bytes, at, end);
     sizeBefore += size;

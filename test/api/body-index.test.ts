@@ -100,11 +100,22 @@ test("an edit drops every copy of its keys and changes nothing else", () => {
 
 test("every byte value is judged rightly at every position of a word", () => {
   for (let byte = 0; byte < 128; byte++) {
-    for (const padding of ["", "x", "é", "東", "xxxx"]) {
-      const text = `{"a":"${padding}${String.fromCharCode(byte)}nxxxxx"}`;
+    for (const padding of ["é", "東", ...Array.from({ length: 18 }, (_, size) => "x".repeat(size))]) {
+      const text = `{"a":"${padding}${String.fromCharCode(byte)}n${"x".repeat(20)}"}`;
       expect(outcome(() => parsed(new BodyIndex(Buffer.from(text))))).toBe(outcome(() => JSON.parse(text)));
     }
   }
+});
+
+test("names that differ in one letter are told apart, however often they come", () => {
+  const names = [..."abcdefgh"].map((_, at) => `${"abcdefgh".slice(0, at)}_${"abcdefgh".slice(at + 1)}`);
+  const bytes = Buffer.from(`{${[...names, ...names].map((name) => `"${name}":1`).join()}}`);
+  expect(new BodyIndex(bytes).members.map(({ key }) => key)).toEqual([...names, ...names]);
+});
+
+test("an edit inserts a Buffer as it is, in any position", () => {
+  const json = Buffer.from("1.0");
+  expect(edited("{}", { a: json, b: 2, c: json, d: json })).toBe('{"a":1.0,"b":2,"c":1.0,"d":1.0}');
 });
 
 test("large members are sent as slices of the original", () => {

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { sizeOfBlocks } from "../../src/api/prompt-blocks.ts";
 import { promptIn } from "./rig.ts";
 
 const words = (topic, count = 200) => Array.from({ length: count }, (_, at) => `${topic} ${at}`).join(" ");
@@ -57,4 +58,18 @@ test("an image counts as a short text, and its last byte tells it from another",
 
 test("a long text without quotes is not taken for an image", () => {
   expect(promptIn({ prompt: "A".repeat(100_000) }).size).toBeGreaterThan(100_000);
+});
+
+test("a change to any one byte of a text ends the match at its block", () => {
+  const prompt = words("text", 100);
+  const { blocks } = promptIn({ prompt });
+  for (let at = 0; at < sizeOfBlocks(blocks.length) - 1; at++) {
+    const shared = blocksInCommon({ prompt }, { prompt: `${prompt.slice(0, at)}#${prompt.slice(at + 1)}` });
+    // The opening quote is hashed too.
+    expect([sizeOfBlocks(shared) <= at + 1, at + 1 < sizeOfBlocks(shared + 1)]).toEqual([true, true]);
+  }
+});
+
+test("the same value under another setting matches nothing", () => {
+  expect(blocksInCommon({ cache_salt: "a", messages: turn }, { lora_path: "a", messages: turn })).toBe(0);
 });
