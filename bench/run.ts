@@ -11,7 +11,8 @@ import { forkEngine } from "./support/engine-process.ts";
 import { startContender } from "./support/proxies.ts";
 import { machine, percentile, printTable, rounded, withSpread } from "./support/report.ts";
 
-const warmUpRequests = 10_000;
+// Enough for a JIT compiler to settle, as it has in any proxy that serves real traffic.
+const warmUpRequests = { "1 KB chat": 10_000, "128 KB, 200 messages": 3000 };
 const streamCounts = { "token, 200 streams": 200, "token, 5,000 streams": 5000 };
 const { values } = parseArgs({
   options: {
@@ -53,6 +54,12 @@ async function measure(name: string, run, workload: string): Promise<void> {
   }
 }
 
+async function warmUp(run, workload: string): Promise<void> {
+  for (let sent = 0; sent < warmUpRequests[workload]; ) {
+    sent += (await requestCost({ ...run, seconds: 1, seed: seed + 1 }, workload)).rate;
+  }
+}
+
 async function enter(name: string, entrant): Promise<void> {
   // Two engines of each role, so that each policy has a choice to work out.
   const { connector } = entrant;
@@ -64,19 +71,19 @@ async function enter(name: string, entrant): Promise<void> {
   const run = { proxy, entrant, deployment, decodes: engines.slice(2), seconds, seed };
   await sleep(1000);
   note("memory", "idle, MiB", name, proxy.residentMiB());
-  // Long enough for a JIT compiler to settle, as it has in any proxy that serves real traffic.
-  for (let sent = 0; sent < warmUpRequests; ) {
-    sent += (await requestCost({ ...run, seconds: 1, seed: seed + 1 }, "1 KB chat")).rate;
-  }
-  // Streams come first, so that memory left over from large bodies cannot hide theirs.
-  for (const workload of values.workload.toSorted(
-    (a, b) => Number(b in streamCounts) - Number(a in streamCounts),
-  )) {
-    await measure(name, run, workload).catch(({ message }) => {
-      console.error(`${name} failed on ${workload}: ${message}`);
-      if (name === "pd-proxy") process.exitCode = 1;
-    });
-  }
+  const measureAll = async (workloads: string[]) => {
+    for (const workload of workloads) {
+      await measure(name, run, workload).catch(({ message }) => {
+        console.error(`${name} failed on ${workload}: ${message}`);
+        if (name === "pd-proxy") process.exitCode = 1;
+      });
+    }
+  };
+  // Streams come before any large body, so that memory left over from those cannot hide theirs.
+  await warmUp(run, "1 KB chat");
+  await measureAll(values.workload.filter((workload) => workload in streamCounts));
+  await warmUp(run, "128 KB, 200 messages");
+  await measureAll(values.workload.filter((workload) => !(workload in streamCounts)));
   note("memory", "peak, MiB", name, proxy.peakMiB());
   await Promise.all([proxy.stop(), ...engines.map((engine) => engine.kill())]);
 }

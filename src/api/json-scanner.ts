@@ -1,6 +1,14 @@
 // Checks JSON's grammar and finds an object's members without building any value.
 
 import { Fault } from "../faults/fault.ts";
+import {
+  byteSet,
+  longestStride,
+  shortEscapes,
+  skipBase64,
+  skipIntegerItems,
+  skipPlainText,
+} from "./json-runs.ts";
 import { nameAt } from "./member-names.ts";
 
 export const maxDepth = 256;
@@ -25,55 +33,11 @@ const closeBracket = 0x5d;
 const zero = 0x30;
 const endOfInput = -1;
 
-function byteSet(characters: string): Uint8Array {
-  const set = new Uint8Array(256);
-  for (const byte of Buffer.from(characters)) set[byte] = 1;
-  return set;
-}
-
-const shortEscapes = byteSet('"\\/bfnrt');
 const hexDigits = byteSet("0123456789abcdefABCDEF");
 const literals = new Map(["true", "false", "null"].map((word) => [word.charCodeAt(0), Buffer.from(word)]));
 
 // The closing byte of each open container. A scanner that pauses takes a copy, so all can share it.
 const closers = new Uint8Array(maxDepth);
-
-// These look at four bytes at once, and set a byte's top bit to mark it. Only the first mark is exact.
-
-/** Marks quotes, backslashes and control characters. */
-const markSpecials = (word: number) =>
-  (((word ^ 0x02020202) - 0x21212121) | ((word ^ 0x5c5c5c5c) - 0x01010101)) & ~word & 0x80808080;
-const markNonDigits = (word: number) => ((word - 0x30303030) | (word + 0x46464646) | word) & 0x80808080;
-/** The index of the first marked byte, or -1. */
-const firstMarked = (marks: number) => (31 - Math.clz32(marks & -marks)) >> 3;
-
-/** Skips ordinary characters and two-byte escapes, in strides that start no later than `last`. */
-function skipPlainText(words: DataView, start: number, last: number): number {
-  for (let at = start; ; ) {
-    if (at > last) return at;
-    // Unrolled, since V8 spends as much on a turn of the loop as on a word.
-    let marks = markSpecials(words.getInt32(at, true));
-    if (marks === 0) {
-      at += 4;
-      marks = markSpecials(words.getInt32(at, true));
-    }
-    if (marks === 0) {
-      at += 4;
-      marks = markSpecials(words.getInt32(at, true));
-    }
-    if (marks === 0) {
-      at += 4;
-      marks = markSpecials(words.getInt32(at, true));
-    }
-    if (marks === 0) at += 4;
-    else {
-      at += firstMarked(marks);
-      const pair = words.getUint16(at, true);
-      if ((pair & 0xff) !== backslash || shortEscapes[pair >> 8] === 0) return at;
-      at += 2;
-    }
-  }
-}
 
 export class JsonScanner {
   readonly #bytes: Buffer;
@@ -121,6 +85,7 @@ export class JsonScanner {
 
   /** The offset just past the value at `start`. At a slice's end, the complement of the offset to go on from. */
   skipValue(start: number): number {
+    const lastStride = Math.min(this.#pauseAt, this.#bytes.length - longestStride);
     let at = start;
     let depth = 0;
     let isInString = false;
@@ -135,7 +100,8 @@ export class JsonScanner {
       if (!isInString) at = this.skipSpace(at);
       const first = isInString ? quote : this.#byte(at);
       if (first === quote) {
-        at = this.#skipText(isInString ? at : at + 1, this.#pauseAt);
+        at = skipBase64(this.#words, isInString ? at : at + 1, lastStride);
+        at = this.#skipText(at, this.#pauseAt);
         if (at < 0) return this.#pause(~at, depth, true);
         isInString = false;
       } else if (first === openBrace || first === openBracket) {
@@ -157,7 +123,7 @@ export class JsonScanner {
         const closer = closers[depth - 1];
         if (next === comma) {
           if (closer === closeBrace) at = this.#skipColon(this.#skipKey(this.skipSpace(at)));
-          else at = this.#skipIntegerItems(at);
+          else at = skipIntegerItems(this.#words, at, lastStride);
           break;
         }
         if (next !== closer) this.#fail(at - 1, closer === closeBrace ? "a comma or }" : "a comma or ]");
@@ -196,7 +162,7 @@ export class JsonScanner {
 
   /** Skips the rest of a string, or gives the complement of the first offset past `pauseAt`. */
   #skipText(start: number, pauseAt: number): number {
-    const lastStride = Math.min(pauseAt, this.#bytes.length - 17);
+    const lastStride = Math.min(pauseAt, this.#bytes.length - longestStride);
     let at = start;
     for (;;) {
       at = skipPlainText(this.#words, at, lastStride);
@@ -207,22 +173,6 @@ export class JsonScanner {
       else if (byte >= 0x20) at++;
       else this.#fail(at, "a closing quote (write a line break or a tab as \\n or \\t)");
     }
-  }
-
-  /** Skips the positive integers, each with its comma, that make up a prompt of token ids. */
-  #skipIntegerItems(start: number): number {
-    const words = this.#words;
-    const lastPair = Math.min(this.#pauseAt, this.#bytes.length - 9);
-    let at = start;
-    while (at <= lastPair) {
-      const word = words.getInt32(at, true);
-      const first = markNonDigits(word);
-      const digits =
-        first !== 0 ? firstMarked(first) : 4 + firstMarked(markNonDigits(words.getInt32(at + 4, true)));
-      if (digits === 0 || (word & 0xff) === zero || words.getUint8(at + digits) !== comma) break;
-      at += digits + (words.getUint8(at + digits + 1) === 0x20 ? 2 : 1);
-    }
-    return at;
   }
 
   #skipEscape(at: number): number {

@@ -19,7 +19,10 @@ const tokenIds = fc
     fc.constantFrom(",", ", "),
   )
   .map(([ids, separator]) => `[${ids.join(separator)}]`);
-const value = fc.oneof(anyValue, tokenIds);
+const base64 = fc
+  .array(fc.base64String({ minLength: 200, maxLength: 400 }), { minLength: 1, maxLength: 3 })
+  .map((lines) => JSON.stringify(lines.join("\n")));
+const value = fc.oneof({ arbitrary: anyValue, weight: 3 }, tokenIds, base64);
 const member = fc
   .tuple(space, key, fc.boolean(), space, space, value, space)
   .map(
@@ -98,10 +101,11 @@ test("an edit drops every copy of its keys and changes nothing else", () => {
   fc.assert(fc.property(object, agrees), seeded);
 });
 
-test("every byte value is judged rightly at every position of a word", () => {
+test("every byte value is judged rightly at every position of a stride", () => {
+  const paddings = Array.from({ length: 33 }, (_, size) => ["x".repeat(size), "x".repeat(256 + size)]).flat();
   for (let byte = 0; byte < 128; byte++) {
-    for (const padding of ["é", "東", ...Array.from({ length: 18 }, (_, size) => "x".repeat(size))]) {
-      const text = `{"a":"${padding}${String.fromCharCode(byte)}n${"x".repeat(20)}"}`;
+    for (const padding of ["é", "東", ...paddings]) {
+      const text = `{"a":"${padding}${String.fromCharCode(byte)}n${"x".repeat(70)}"}`;
       expect(outcome(() => parsed(new BodyIndex(Buffer.from(text))))).toBe(outcome(() => JSON.parse(text)));
     }
   }
