@@ -38,12 +38,12 @@ test("the KV of a large prompt is released after its caller has left", async ({ 
 });
 
 test("an engine that answers before it has read the body still gets all of it", async ({ start, own }) => {
-  let received;
+  const received = [];
   const hasty = createServer(async (request, response) => {
     if (request.method === "GET") return response.writeHead(request.url === "/health" ? 200 : 404).end();
     response.writeHead(200, { "content-type": "text/event-stream" }).write('data: {"choices":[]}\n\n');
     await sleep(200);
-    received = await json(request);
+    received.push(await json(request));
     response.end("data: [DONE]\n\n");
   });
   await next(hasty.listen(0, "127.0.0.1"), "listening");
@@ -56,5 +56,5 @@ test("an engine that answers before it has read the body still gets all of it", 
   const request = chat(textOf(24_000_000), { stream: true });
   const { body } = await open(stack.proxy.url, request);
   expect(await body.text()).toContain("[DONE]");
-  expect(received.messages[0].content === request.messages[0].content).toBe(true);
+  expect(received[0].messages[0].content === request.messages[0].content).toBe(true);
 });
