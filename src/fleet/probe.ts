@@ -4,6 +4,9 @@ import type { Outage } from "./engine.ts";
 const timeoutMs = 5000;
 const maxReplyBytes = 4 * 1024 * 1024;
 
+const late = new DOMException("The probe was not answered in time.", "TimeoutError");
+const tooLarge = new Error("The probe's reply is too large.");
+
 /** What a proxy's `/health` adds, so that neither it nor a replica takes it for an engine. */
 export const frontDoorHeader = "x-pd-front-door";
 
@@ -41,32 +44,44 @@ export async function probe(
   }
 }
 
-async function get(
-  dispatcher: Dispatcher,
-  url: URL,
-  authorization: string | undefined,
-  extraMs: number,
-): Promise<ProbeReply> {
-  const {
-    statusCode: status,
-    headers,
-    body,
-  } = await dispatcher.request({
-    origin: url.origin,
-    path: url.pathname + url.search,
-    method: "GET",
-    headers: { authorization },
-    signal: AbortSignal.timeout(timeoutMs + extraMs),
-  });
-  const chunks: Buffer[] = [];
-  let length = 0;
-  for await (const chunk of body) {
-    length += chunk.length;
-    if (length > maxReplyBytes) return { status, headers, text: "", json: undefined };
-    chunks.push(chunk);
-  }
-  const text = Buffer.concat(chunks).toString();
-  return { status, headers, text, json: /^\s*[{[]/.test(text) ? parsed(text) : undefined };
+/** Through `dispatch`, since a stream and an abort signal for each check add up over a large fleet. */
+function get(dispatcher: Dispatcher, url: URL, authorization: string | undefined, extraMs: number) {
+  let timer: NodeJS.Timeout;
+  return new Promise<ProbeReply>((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let length = 0;
+    let head: Pick<ProbeReply, "status" | "headers">;
+    let controller: Dispatcher.DispatchController | undefined;
+    let isLate = false;
+    timer = setTimeout(() => {
+      isLate = true;
+      reject(late);
+      controller?.abort(late);
+    }, timeoutMs + extraMs).unref();
+    const finish = (text: string) =>
+      resolve({ text, json: /^\s*[{[]/.test(text) ? parsed(text) : undefined, ...head });
+    dispatcher.dispatch(
+      { origin: url.origin, path: url.pathname + url.search, method: "GET", headers: { authorization } },
+      {
+        onRequestStart(started) {
+          controller = started;
+          if (isLate) started.abort(late);
+        },
+        onResponseStart(_controller, status, headers) {
+          head = { status, headers };
+        },
+        onResponseData(reading, chunk) {
+          chunks.push(chunk);
+          length += chunk.length;
+          if (length <= maxReplyBytes) return;
+          finish("");
+          reading.abort(tooLarge);
+        },
+        onResponseEnd: () => finish(Buffer.concat(chunks).toString()),
+        onResponseError: (_controller, error) => reject(error),
+      },
+    );
+  }).finally(() => clearTimeout(timer));
 }
 
 function parsed(text: string): unknown {
