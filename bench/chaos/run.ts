@@ -31,6 +31,9 @@ export interface ChaosOptions {
   readonly gapMs: number;
 }
 
+// A large body's memory is freed by hand, so some must meet each fault.
+const promptFor = (turn: number) => `Request ${turn}`.padEnd(turn % 20 === 0 ? 80_000 : 0, ` ${turn}`);
+
 async function outcomeOf(url: string, path: string, request: object, leaveAfterMs: number | undefined) {
   const signal = AbortSignal.timeout(leaveAfterMs ?? hangMs);
   try {
@@ -81,7 +84,7 @@ export async function runChaos({
   async function caller() {
     while (sent < requests && performance.now() < endAt) {
       const path = random.pick(paths);
-      const request = requestTo[path](`Request ${sent++}`, { stream: random.fraction() < 0.7 });
+      const request = requestTo[path](promptFor(sent++), { stream: random.fraction() < 0.7 });
       const leaveAfterMs = random.fraction() < shareThatLeave ? random.below(50) : undefined;
       const from = performance.now();
       const outcome = await outcomeOf(proxy.url, path, request, leaveAfterMs);

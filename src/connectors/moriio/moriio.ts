@@ -43,7 +43,7 @@ function sameValue(key: string, one: unknown, other: unknown): boolean {
 }
 
 function disagreements({ settings }: PeerEngine, reply: Params): string[] {
-  const configured = { ...settings, remote_dp_size: settings.dp_size ?? 1 };
+  const configured = { remote_dp_size: settings.dp_size ?? 1, ...settings };
   return [...addressKeys, "tp_size" as const, "remote_dp_size" as const]
     .filter((key) => configured[key] !== undefined && reply[key] !== undefined)
     .filter((key) => configured[key] !== reply[key] && !sameValue(key, configured[key], reply[key]))
@@ -79,7 +79,7 @@ function prefillParams({ id, decode }: Transfer): Params {
 }
 
 function concurrentParams(transfer: Transfer) {
-  const known = { ...transfer.prefill.reported, do_remote_prefill: true };
+  const known = { do_remote_prefill: true, ...transfer.prefill.reported };
   return { prefill: prefillParams(transfer), decode: decodeParams(transfer, known) };
 }
 
@@ -128,7 +128,7 @@ export function moriio(mode: TransferMode): Connector {
       "reachable from the other, and that --transfer-mode matches the engines' read_mode.",
     loopbackFix: "Set remote_host for it here, and VLLM_HOST_IP on its host.",
 
-    advertised: ({ engine, reported }) => ({ ...addressOf(engine, reported), ...sizesOf(engine) }),
+    advertised: ({ engine, reported }) => Object.assign(addressOf(engine, reported), sizesOf(engine)),
 
     isNamedBy(params, { engine, rank, reported }) {
       const address = addressOf(engine, reported);
