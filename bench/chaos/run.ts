@@ -103,7 +103,8 @@ export async function runChaos({
   // A link check may begin at any moment, so the gauges are read again only if they never came to rest.
   const hasRested = await until(isAtRest, "rest", 3 * holdMs).catch(() => false);
   const counted = name === "pd-proxy" ? (hasRested ? 0 : await workCounted(proxy.url)) : undefined;
-  const crashes = engines.flatMap((engine) => engine.crashes).length;
+  const crashes = engines.flatMap((engine) => engine.crashes);
+  for (const reason of new Set(crashes)) console.error(`An engine crashed under ${name}: ${reason}`);
   await proxy.stop();
   for (const engine of engines) engine.kill();
 
@@ -118,5 +119,5 @@ export async function runChaos({
   };
   const expired = engines.flatMap(({ pinned }) => pinned.expired);
   const kv = { expired: expired.length, leaked: expired.filter(wasReleasable).length };
-  return { requests: sent, outages: faults.outages.length, ...counts, crashes, ...kv, counted };
+  return { requests: sent, outages: faults.outages.length, ...counts, crashes: crashes.length, ...kv, counted };
 }
