@@ -119,5 +119,12 @@ export async function runChaos({
   };
   const expired = engines.flatMap(({ pinned }) => pinned.expired);
   const kv = { expired: expired.length, leaked: expired.filter(wasReleasable).length };
-  return { requests: sent, outages: faults.outages.length, ...counts, crashes: crashes.length, ...kv, counted };
+  return {
+    requests: sent,
+    outages: faults.outages.length,
+    ...counts,
+    crashes: crashes.length,
+    ...kv,
+    counted,
+  };
 }

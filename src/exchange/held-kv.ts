@@ -23,6 +23,8 @@ export class HeldKv {
   isOffered = false;
   /** Unset for a guard, and for a check of the link itself. */
   link: Link | undefined;
+  /** When the decode leg's stream opened. Until then the engine may not have read it, and later legs can pass it. */
+  acceptedAt: number | undefined;
   #since: number | undefined;
   #mayClose = false;
   #isCounted = true;
@@ -49,9 +51,14 @@ export class HeldKv {
     this.#deaths = this.#holder?.deaths;
   }
 
-  /** For KV that was never made, or a leg that its engine is known to have scheduled. */
+  /** For KV that was never made. */
   allowClosing(): void {
     this.#mayClose = true;
+  }
+
+  /** The decode engine is known to have scheduled every leg that it had accepted by this time. */
+  noteScheduled(time: number): void {
+    if (this.acceptedAt !== undefined && this.acceptedAt <= time) this.#mayClose = true;
   }
 
   /** The request no longer needs the prefill engine. */
@@ -100,7 +107,7 @@ export class HeldKv {
     const fault = links.faultOf(link.prefill, link.decode);
     // A recomputed answer is a right one, and a leg from before the fault may only be generating.
     if (fault && fault.sign !== "recompute" && (sentAt > link.workedAt || fault.sign === "garbage")) {
-      if (isStreamed && sentAt < (fault.scheduledBefore ?? 0)) this.allowClosing();
+      if (fault.scheduledBefore) this.noteScheduled(fault.scheduledBefore);
       return linkBroken(link, fault);
     }
     if (now - sentAt > Math.min(stallMs, deadlines.firstToken / 4)) {

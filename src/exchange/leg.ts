@@ -173,10 +173,11 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
 
   onResponseStart(_controller: unknown, status: number, headers: IncomingHttpHeaders): void {
     if (status < 200) return;
-    const { relay } = this.#options;
+    const { relay, kv } = this.#options;
     const contentType = headers["content-type"]?.toString();
     if (relay && status === 200 && contentType?.startsWith("text/event-stream")) {
       this.#relay = new Relay(this.#rank.engine, contentType, relay);
+      if (kv) kv.acceptedAt = performance.now();
       // An engine may answer before it has read everything.
       if (this.#body?.pieces.length === 0) this.#releaseUpload();
       return;

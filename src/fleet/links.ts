@@ -10,7 +10,7 @@ export interface LinkFault {
   readonly sign: "hang" | "error" | "garbage" | "recompute";
   readonly code: DiagnosisCode;
   readonly facts: Facts;
-  /** The decode engine has scheduled every leg that was sent to it before this time. */
+  /** The decode engine has scheduled every leg whose stream had opened by this time. */
   readonly scheduledBefore?: number | undefined;
 }
 

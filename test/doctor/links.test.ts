@@ -81,6 +81,27 @@ describe.concurrent("link checks", () => {
     },
   );
 
+  test("a broken link closes the legs that the engine has scheduled, and not one that it has yet to read", async ({
+    start,
+  }) => {
+    const stack = await start({ connector: "mooncake", checksLinks: true, flags: ["--first-token-timeout", "12"] });
+    await waitFor(stack, "proven", 1);
+    const held = {};
+    const hold = (user) => ({
+      respond(response) {
+        held[user] = response;
+        if (user === "read") response.writeHead(200, { "content-type": "text/event-stream" }).flushHeaders();
+      },
+    });
+    const cut = cutFrom(stack.prefill, "hang");
+    stack.decode.misbehave = (leg) => (leg.body.user ? hold(leg.body.user) : cut(leg));
+    const asked = ["unread", "read"].map((user) => stack.ask(chat("Hi", { stream: true, user })));
+    for (const { error } of await Promise.all(asked)) expect(error.message).toContain("KV does not move");
+    await until(() => held.read.destroyed, "the scheduled leg to close");
+    await sleep(200);
+    expect(held.unread.destroyed).toBe(false);
+  });
+
   test("a link that breaks later fails its waiting requests early, then the rest at once, until it is mended", async ({
     start,
   }) => {

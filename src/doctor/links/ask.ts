@@ -136,6 +136,6 @@ export async function ask(
   ...[examiner, of, question, deadline]: [...ConstructorParameters<typeof Asking>, number]
 ) {
   const asking = new Asking(examiner, of, question);
-  const timer = setTimeout(() => asking.giveUp(), deadline - performance.now());
+  const timer = setTimeout(() => asking.giveUp(), Math.max(0, deadline - performance.now()));
   return asking.outcome.finally(() => clearTimeout(timer));
 }

@@ -173,13 +173,14 @@ export class LinkCheck {
     const sentAt = performance.now();
     const isSilent = () => !outcome && !asking.call.committed && this.#link.workedAt < sentAt;
     await waitUntil(sentAt + halfMs);
-    let hadItsTurn = false;
-    while (isOpen() && isSilent() && !hadItsTurn) {
+    const queuedAt = () => asking.pairing?.kv.acceptedAt ?? sentAt;
+    while (isOpen() && isSilent()) {
+      const since = queuedAt();
       const isPrefillBusy = order !== "sequential" && hasQueue(await this.#metricsOf("prefill"));
-      hadItsTurn = !isPrefillBusy && (await this.hasReached(sentAt));
+      const hadItsTurn = !isPrefillBusy && (await this.hasReached(since));
       await waitUntil(performance.now() + halfMs);
+      if (hadItsTurn && isSilent() && since === queuedAt()) return this.#hang(asking, sentAt, since);
     }
-    if (hadItsTurn && isSilent()) return this.#hang(asking, sentAt);
     await waitWhile(() => true);
     if (outcome) return outcome;
     const silent = isPrefilling() ? "prefill" : "decode";
@@ -190,9 +191,9 @@ export class LinkCheck {
     };
   }
 
-  #hang(asking: Asking, sentAt: number): Sighting {
+  #hang(asking: Asking, sentAt: number, queuedAt: number): Sighting {
     const { call, pairing } = asking;
-    pairing?.kv.allowClosing();
+    pairing?.kv.noteScheduled(queuedAt);
     asking.giveUp();
     const seconds = ((performance.now() - sentAt) / 1000).toFixed(1);
     const evidence = `the decode engine sent no token in ${seconds} s, though nothing was ahead of the check`;
@@ -201,7 +202,7 @@ export class LinkCheck {
       sign: "hang",
       evidence,
       code: wasNotCalled ? "callback_unreachable" : undefined,
-      scheduledBefore: sentAt,
+      scheduledBefore: queuedAt,
     };
   }
 
