@@ -76,7 +76,12 @@ export async function startContender(
   const exited = once(child, "exit");
   const isRunning = () => child.exitCode === null && child.signalCode === null;
   const kill = () => isRunning() && process.kill(-child.pid, "SIGKILL");
-  process.once("exit", kill);
+  // The proxy has a process group of its own, so a signal to the benchmark would leave it running.
+  const killFirst = (signal: NodeJS.Signals) => {
+    kill();
+    process.kill(process.pid, signal);
+  };
+  process.once("exit", kill).once("SIGINT", killFirst).once("SIGTERM", killFirst);
   await until(
     async () =>
       (await ask(url, { model: "demo", prompt: "ready?" }, { path: "/v1/completions" }).catch(() => {}))
@@ -99,7 +104,7 @@ export async function startContender(
     peakMiB: () => peakMiB,
     async stop() {
       clearInterval(watch);
-      process.off("exit", kill);
+      process.off("exit", kill).off("SIGINT", killFirst).off("SIGTERM", killFirst);
       kill();
       await exited;
     },

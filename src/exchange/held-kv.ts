@@ -43,7 +43,7 @@ export class HeldKv {
 
   /** The prefill has ended, and the engine's own timer runs from now. */
   startHold(): void {
-    this.#since ??= performance.now();
+    this.#since = performance.now();
   }
 
   /** The prefill engine has answered under these ids, so an earlier restart took nothing of this KV. */

@@ -106,6 +106,7 @@ export class Pairing implements Transfer {
     const request = this.request(upload, connector.limitsOwnPrefill ? "answer" : "prefill", params, rank);
     const onLateReply = async (reply: Reply) => {
       upload?.held.retain();
+      this.kv.startHold();
       const late = await Prefilled.from(this, reply, sentAt);
       if (late instanceof Prefilled) await late.release(upload);
       upload?.held.release();

@@ -84,7 +84,11 @@ describe.concurrent("link checks", () => {
   test("a broken link closes the legs that the engine has scheduled, and not one that it has yet to read", async ({
     start,
   }) => {
-    const stack = await start({ connector: "mooncake", checksLinks: true, flags: ["--first-token-timeout", "12"] });
+    const stack = await start({
+      connector: "mooncake",
+      checksLinks: true,
+      flags: ["--first-token-timeout", "12"],
+    });
     await waitFor(stack, "proven", 1);
     const held = {};
     const hold = (user) => ({

@@ -78,6 +78,25 @@ describe.concurrent("a Mooncake decode leg", () => {
     expect(await reply).toMatchObject({ status: 200, headers: { "x-pd-prefill": "prefill-1" } });
   });
 
+  test("stays open for the whole hold of a prefill that ended after its caller left", async ({ start }) => {
+    const stack = await start({
+      connector: "mooncake",
+      dispatch: "concurrent",
+      prefill: { pace: { prefillMs: 800 } },
+      flags: ["--kv-hold-timeout", "2"],
+    });
+    let leg = { destroyed: false };
+    stack.decode.misbehave = () => ({ respond: (response) => (leg = response) });
+    const leaving = new AbortController();
+    const askedAt = performance.now();
+    const reply = stack.ask(chat("Hi", { stream: true, max_tokens: 5 }), { signal: leaving.signal });
+    await until(() => stack.legs().length === 2, "both legs");
+    leaving.abort();
+    await reply.catch(() => {});
+    await until(() => leg.destroyed, "the decode leg to close");
+    expect(performance.now() - askedAt).toBeGreaterThan(2750);
+  });
+
   test("that hangs keeps new work off its engine, until the prefill's hold expires", async ({ start }) => {
     const stack = await start({
       connector: "mooncake",
