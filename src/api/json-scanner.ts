@@ -42,12 +42,14 @@ const closers = new Uint8Array(maxDepth);
 export class JsonScanner {
   readonly #bytes: Buffer;
   readonly #words: DataView;
+  readonly #length: number;
   #pauseAt: number;
   #paused: { readonly closers: Uint8Array; readonly isInString: boolean } | undefined;
 
   constructor(bytes: Buffer) {
     this.#bytes = bytes;
     this.#words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    this.#length = bytes.length;
     this.#pauseAt = bytes.length;
   }
 
@@ -56,7 +58,7 @@ export class JsonScanner {
    * It yields after each slice of the input.
    */
   *members(start: number, sliceBytes: number): Generator<void, Member[]> {
-    const { length } = this.#bytes;
+    const length = this.#length;
     this.#pauseAt = Math.min(length, sliceBytes);
     let at = this.skipSpace(start);
     if (this.#byte(at) !== openBrace) this.#fail(at, "a JSON object");
@@ -79,13 +81,13 @@ export class JsonScanner {
       at = this.skipSpace(end);
     }
     at = this.skipSpace(at + 1);
-    if (at < this.#bytes.length) this.#fail(at, "nothing after the closing }");
+    if (at < this.#length) this.#fail(at, "nothing after the closing }");
     return members;
   }
 
   /** The offset just past the value at `start`. At a slice's end, the complement of the offset to go on from. */
   skipValue(start: number): number {
-    const lastStride = Math.min(this.#pauseAt, this.#bytes.length - longestStride);
+    const lastStride = Math.min(this.#pauseAt, this.#length - longestStride);
     let at = start;
     let depth = 0;
     let isInString = false;
@@ -145,13 +147,12 @@ export class JsonScanner {
   }
 
   #byte(at: number): number {
-    // Reading past the end, even once, would make V8 compile slower code for every later read.
-    return at < this.#bytes.length ? (this.#bytes[at] as number) : endOfInput;
+    return at < this.#length ? this.#words.getUint8(at) : endOfInput;
   }
 
   #skipKey(at: number): number {
     if (this.#byte(at) !== quote) this.#fail(at, "a key in double quotes");
-    return this.#skipText(at + 1, this.#bytes.length);
+    return this.#skipText(at + 1, this.#length);
   }
 
   #skipColon(start: number): number {
@@ -162,7 +163,7 @@ export class JsonScanner {
 
   /** Skips the rest of a string, or gives the complement of the first offset past `pauseAt`. */
   #skipText(start: number, pauseAt: number): number {
-    const lastStride = Math.min(pauseAt, this.#bytes.length - longestStride);
+    const lastStride = Math.min(pauseAt, this.#length - longestStride);
     let at = start;
     for (;;) {
       at = skipPlainText(this.#words, at, lastStride);
@@ -211,7 +212,7 @@ export class JsonScanner {
   }
 
   #fail(at: number, expected: string): never {
-    throw new JsonSyntaxFault(at, at < this.#bytes.length ? expected : `${expected}, but the body ends`);
+    throw new JsonSyntaxFault(at, at < this.#length ? expected : `${expected}, but the body ends`);
   }
 }
 
