@@ -31,6 +31,7 @@ const closeBrace = 0x7d;
 const openBracket = 0x5b;
 const closeBracket = 0x5d;
 const zero = 0x30;
+const fourSpaces = 0x20202020;
 const endOfInput = -1;
 
 const hexDigits = byteSet("0123456789abcdefABCDEF");
@@ -138,6 +139,7 @@ export class JsonScanner {
     for (let at = start; ; at++) {
       const byte = this.#byte(at);
       if (byte > 0x20 || (byte !== 0x20 && byte !== 0x0a && byte !== 0x0d && byte !== 0x09)) return at;
+      while (at + 4 < this.#length && this.#words.getInt32(at + 1) === fourSpaces) at += 4;
     }
   }
 

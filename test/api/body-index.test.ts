@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { BodyIndex } from "../../src/api/body-index.ts";
 
 const seeded = { seed: 20270104, numRuns: 1500 };
-const space = fc.constantFrom("", "", " ", "\n", "\r\n\t");
+const space = fc.constantFrom("", "", " ", "\n", "\r\n\t", "\n    ", " ".repeat(10));
 const key = fc.oneof(
   fc.constantFrom("a", "stream", "kv_transfer_params", "__proto__", ""),
   fc.string({ unit: "binary" }),
