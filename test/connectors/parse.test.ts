@@ -19,3 +19,7 @@ test.for([
 ])("%s has decimals where Python would read floats", ([text, expected]) => {
   expect(parseParams(Buffer.from(text))).toStrictEqual(expected);
 });
+
+test("repeats of a key count towards the limit", () => {
+  expect(() => parseParams(Buffer.from(`{${'"a":1,'.repeat(64)}"a":1}`))).toThrow("64 keys");
+});

@@ -32,28 +32,27 @@ export function isAbsent(params: unknown): boolean {
 export function parseParams(json: Buffer | undefined): unknown {
   if (!json) return undefined;
   if (json.length > maxParamsBytes) throw tooLarge(`${maxParamsBytes} bytes`);
-  const text = json.toString();
-  const params: unknown = JSON.parse(text);
-  if (!isParams(params)) return params;
-  if (Object.keys(params).length > maxParamsKeys) throw tooLarge(`${maxParamsKeys} keys`);
-  if (decimalValue.test(text)) markDecimals(params, new BodyIndex(json));
+  if (json[0] !== 0x7b) return JSON.parse(json.toString());
+  const written = new BodyIndex(json);
+  if (written.members.length > maxParamsKeys) throw tooLarge(`${maxParamsKeys} keys`);
+  const params = JSON.parse(json.toString());
+  for (const key in params) {
+    const numbers =
+      typeof params[key] === "number" || Array.isArray(params[key]) ? written.raw(key) : undefined;
+    if (numbers && mayHoldDecimal(numbers)) params[key] = withDecimals(numbers.toString());
+  }
   return params;
 }
 
-const decimalValue = /[:[,]\s*-?\d+[.eE]/;
+const decimalMarks = [...Buffer.from(".eE")];
+const mayHoldDecimal = (json: Buffer) =>
+  decimalMarks.some((mark) => json.includes(mark)) && !json.includes('"');
 
-function markDecimals(params: Record<string, unknown>, written: BodyIndex): void {
-  for (const key in params) {
-    if (typeof params[key] !== "number" && !Array.isArray(params[key])) continue;
-    const json = written.raw(key)?.toString() ?? "";
-    if (json.includes('"') || !/[.eE]/.test(json)) continue;
-    const quoted = json.replace(/[-\d][-+\d.eE]*/g, (number) =>
-      /[.eE]/.test(number) ? `"${number}"` : number,
-    );
-    params[key] = JSON.parse(quoted, (_key, value) =>
-      typeof value === "string" ? new Decimal(value) : value,
-    );
-  }
+function withDecimals(json: string): unknown {
+  const quoted = json.replace(/[-\d][-+\d.eE]*/g, (number) =>
+    /[.eE]/.test(number) ? `"${number}"` : number,
+  );
+  return JSON.parse(quoted, (_key, value) => (typeof value === "string" ? new Decimal(value) : value));
 }
 
 function tooLarge(limit: string): Fault {
