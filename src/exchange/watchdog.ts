@@ -48,9 +48,10 @@ export class Watchdog {
   }
 
   #schedule(): void {
+    if (this.#timer) return;
     const intervalMs = Math.max(shortestIntervalMs, Math.round(this.size * intervalMsPerWatch));
     // Reviewing after pending input has been read keeps a pause of our own from looking like an engine's.
-    this.#timer ??= setTimeout(() => setImmediate(() => this.#reviewAll()), intervalMs);
+    this.#timer = setTimeout(() => setImmediate(() => this.#reviewAll()), intervalMs);
   }
 
   #reviewAll(): void {

@@ -87,12 +87,10 @@ describe.concurrent("a Mooncake decode leg", () => {
     });
     let leg = { destroyed: false };
     stack.decode.misbehave = () => ({ respond: (response) => (leg = response) });
-    const leaving = new AbortController();
     const askedAt = performance.now();
-    const reply = stack.ask(chat("Hi", { stream: true, max_tokens: 5 }), { signal: leaving.signal });
+    const leave = askThenLeave(stack.proxy.url, chat("Hi", { stream: true, max_tokens: 5 }));
     await until(() => stack.legs().length === 2, "both legs");
-    leaving.abort();
-    await reply.catch(() => {});
+    leave();
     await until(() => leg.destroyed, "the decode leg to close");
     expect(performance.now() - askedAt).toBeGreaterThan(2750);
   });

@@ -6,7 +6,7 @@ import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
-import { chat, open } from "../support/client.ts";
+import { askThenLeave, chat, open } from "../support/client.ts";
 import { until } from "../support/command.ts";
 import { once, reset } from "../support/mischief.ts";
 import { test } from "../support/stack.ts";
@@ -29,9 +29,7 @@ test.for(["nixl", "mooncake"])("%s: bodies of every size survive retries", async
 test("the KV of a large prompt is released after its caller has left", async ({ start }) => {
   const stack = await start({ prefill: { pace: { prefillMs: 100 } } });
   const request = chat(textOf(300_000));
-  const leaving = new AbortController();
-  stack.prefill.misbehave = () => leaving.abort();
-  await stack.ask(request, { signal: leaving.signal }).catch(() => {});
+  stack.prefill.misbehave = askThenLeave(stack.proxy.url, request);
   await until(() => stack.decode.legs.length > 0, "the release leg");
   expect(stack.decode.legs[0].body.messages).toEqual(request.messages);
   await stack.expectAtRest();
