@@ -8,14 +8,7 @@ export interface EngineAddress {
   readonly host: string;
 }
 
-const loopbackNetworks = ["127.0.0.0/8", "::1"];
-export const privateNetworks = [
-  ...loopbackNetworks,
-  "10.0.0.0/8",
-  "172.16.0.0/12",
-  "192.168.0.0/16",
-  "fc00::/7",
-];
+export const loopbackNetworks = ["127.0.0.0/8", "::1"];
 
 const familyOf = (ip: string) => (isIPv6(ip) ? "ipv6" : "ipv4");
 

@@ -86,6 +86,7 @@ export interface GenerationApi {
 
   /** Checks the fields that the proxy decides on, or that the prefill engine never sees. */
   read(body: BodyIndex): Reading;
+  /** Never throws for a body that `read` has passed. */
   edits(body: BodyIndex, leg: LegContent): Edits;
   /** Where a ready-made leg has its parameters, if not only at the top level. */
   nestedParams?(body: BodyIndex): Buffer | undefined;

@@ -22,19 +22,19 @@ export function sendTraffic(url: string, perSecond: number, apiKey: string | und
   let inFlight = 0;
   let turns = 0;
 
-  async function ask(): Promise<void> {
+  function ask(): void {
     const messages = [{ role: "user", content: nextPrompt() }];
     const body = JSON.stringify({ model: modelName, messages, stream: true });
     inFlight++;
-    await request(`${url}/v1/chat/completions`, { method: "POST", headers, body, dispatcher })
+    request(`${url}/v1/chat/completions`, { method: "POST", headers, body, dispatcher })
       .then((reply) => reply.body.text())
+      .finally(() => inFlight--)
       // The proxy's log has every failure.
       .catch(() => {});
-    inFlight--;
   }
 
   setInterval(() => {
     const due = ((performance.now() - startedAt) / 1000) * perSecond;
-    for (; turns < due; turns++) if (inFlight < mostInFlight) void ask();
+    for (; turns < due; turns++) if (inFlight < mostInFlight) ask();
   }, tickMs).unref();
 }

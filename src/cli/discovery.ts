@@ -1,6 +1,6 @@
 // Builds the sources that the settings ask for, and the admin listener. What is not asked for is not loaded.
 
-import { isLoopback, privateNetworks } from "../address.ts";
+import { isLoopback, loopbackNetworks } from "../address.ts";
 import { loadCluster } from "../config/cluster.ts";
 import { rulesFor } from "../config/fleet.ts";
 import { ConfigError } from "../config/layer.ts";
@@ -12,6 +12,7 @@ import type { Services } from "../exchange/services.ts";
 import { ListSource } from "../fleet/discovery/list.ts";
 import { Roster } from "../fleet/discovery/roster.ts";
 import type { Source } from "../fleet/discovery/source.ts";
+import { inBackground } from "../telemetry/background.ts";
 import type { History } from "../telemetry/history.ts";
 import type { Logger } from "../telemetry/log.ts";
 import { listen } from "./listen.ts";
@@ -43,7 +44,7 @@ export async function startDiscovery(
     admin,
     stop() {
       for (const source of sources) source.stop();
-      void admin?.close();
+      inBackground(admin?.close(), logger);
     },
   };
 }
@@ -71,7 +72,7 @@ async function registration(settings: ServeSettings, logger: Logger): Promise<So
   const read = registrationReader(settings.connector, settings.transfer_mode);
   if (port === undefined || !read) return undefined;
   const { RegistrationSource } = await import("../fleet/discovery/registration.ts");
-  const allowedNetworks = allowed.length > 0 ? allowed : privateNetworks;
+  const allowedNetworks = allowed.length > 0 ? allowed : loopbackNetworks;
   return new RegistrationSource({
     host,
     port,

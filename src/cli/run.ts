@@ -22,6 +22,8 @@ export async function runProxy(options: RunOptions): Promise<number> {
     process.on("SIGTERM", onSignal).on("SIGINT", onSignal);
   });
   const { logger, close } = await createLog(options.settings.log_level, process.stdout.isTTY === true);
+  // The linter cannot see a promise that is stored and never awaited, nor a library's.
+  process.on("unhandledRejection", (error) => logger.error({ err: error }, "internal error"));
   for (const warning of options.config?.serving.warnings ?? []) logger.warn(warning);
   const starting = startProxy(options, logger);
   // One reload at a time, and none before the start, which reports its own failure below.

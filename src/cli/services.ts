@@ -12,6 +12,7 @@ import { Admission } from "../scheduler/admission.ts";
 import { systemClock } from "../scheduler/clock.ts";
 import { RetryBudget } from "../scheduler/retry-budget.ts";
 import { Scheduler } from "../scheduler/scheduler.ts";
+import { inBackground } from "../telemetry/background.ts";
 import type { Logger } from "../telemetry/log.ts";
 import { Metrics } from "../telemetry/metrics.ts";
 import type { ProxyOptions, ProxySettings } from "./proxy.ts";
@@ -59,7 +60,7 @@ export function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, log
     admission,
     budgets: [bodyBudget, replyBudget],
   });
-  fleet.listen({ left: (engine) => void metrics.forget(engine) });
+  fleet.listen({ left: (engine) => inBackground(metrics.forget(engine), logger) });
   fleet.listen({ left: (engine) => links.forget(engine) });
   return {
     connector,

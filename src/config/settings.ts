@@ -125,7 +125,7 @@ export const discoverySettings = {
   registration_host: optional(values.listenHost, "Address for that port, if not every interface"),
   registration_allow: repeated(
     listOf(values.network),
-    "A network that may register, in place of the private and loopback ones",
+    "An address or network that may register, in place of loopback",
   ),
   registration_ttl: withDefault(timeout, "10", "How long a registered engine may be silent"),
   prefill_dns: repeated(engines, "A name whose every address is a prefill engine, written as for --prefill"),

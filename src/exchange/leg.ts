@@ -3,6 +3,7 @@ import type { Dispatcher, Pool } from "undici";
 import { HeldBytes } from "../api/byte-budget.ts";
 import type { Rank } from "../fleet/engine.ts";
 import { diagnose, errorCode, isReset } from "../fleet/probe.ts";
+import { inBackground } from "../telemetry/background.ts";
 import type { Wait } from "./call.ts";
 import {
   engineFailed,
@@ -230,11 +231,12 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.#gate = undefined;
     if (!opened) return false;
     controller.pause();
-    void opened.then(() => {
+    const passed = opened.then(() => {
       if (this.#hasEnded) return;
       this.#deliver(controller, chunk);
       controller.resume();
     });
+    inBackground(passed, this.#services.logger);
     return true;
   }
 
@@ -308,7 +310,6 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #settle(result: LegResult): void {
     this.#resolve?.(result);
     this.#resolve = undefined;
-    this.#rank.engine.legEnded();
   }
 
   #releaseUpload(): void {

@@ -7,7 +7,9 @@ import { checkKeys } from "../connectors/params/table.ts";
 import { countBlocks } from "../connectors/prefill-reply.ts";
 import { Fault } from "../faults/fault.ts";
 import type { Engine } from "../fleet/engine.ts";
+import { inBackground } from "../telemetry/background.ts";
 import { deadlineFor, startAnswer } from "./answer.ts";
+import type { Upload } from "./call.ts";
 import { engineFailed, type Failure, stopped } from "./failure.ts";
 import { surelyFits } from "./fit.ts";
 import type { Deadline, Leg } from "./leg.ts";
@@ -42,10 +44,15 @@ class Overlap {
   }
 
   sendPrefill(params: unknown): void {
-    if (!this.#isOver && this.#pairing.call.upload) this.#prefillEnded ??= this.#runPrefill(params);
+    const { upload, services } = this.#pairing.call;
+    if (this.#isOver || !upload || this.hasSentPrefill) return;
+    // The request may end first, and a release leg needs its body.
+    upload.held.retain();
+    this.#prefillEnded = this.#runPrefill(params, upload).finally(() => upload.held.release());
+    inBackground(this.#prefillEnded, services.logger);
   }
 
-  async #runPrefill(params: unknown): Promise<void> {
+  async #runPrefill(params: unknown, upload: Upload): Promise<void> {
     const pairing = this.#pairing;
     const { call, failover, prefill, kv } = pairing;
     this.setDeadline(whilePrefilling);
@@ -58,7 +65,7 @@ class Overlap {
     if (!(prefilled instanceof Prefilled)) {
       if (prefilled.reply || prefilled.unsent) kv.allowClosing();
       this.#failDecode(prefilled);
-    } else if (this.#isUnspent) void prefilled.release(call.upload);
+    } else if (this.#isUnspent) prefilled.release(upload);
     else if (prefill.engineId !== engineId) {
       this.#failDecode(engineFailed(prefill.engine, "restarted under a new id", "lost"));
     } else if (!prefilled.hasKv) {
@@ -89,7 +96,7 @@ class Overlap {
       !call.committed && pairing.leftKvUnspent(failure) && failure.engine !== pairing.prefill.engine;
     if (this.#isUnspent) {
       pairing.kv.isOffered = false;
-      void pairing.prefilled?.release(call.upload);
+      pairing.prefilled?.release(call.upload);
     } else if (failure.engine === decode.engine && pairing.prefilled) pairing.doubtPrefill(failure);
     this.#prefillLeg?.interrupt(stopped());
     return failure;
@@ -188,7 +195,6 @@ export async function decodeFirst(pairing: Pairing): Promise<Failure | undefined
     return await overlap.sendDecode(connector.callbackParams?.(callback.url) as Params, deadline);
   } finally {
     callback.cancel();
-    if (isPromised) prefill.engine.legEnded();
     keepPromise();
   }
 }

@@ -6,6 +6,7 @@ import type { Transfer } from "../connectors/connector.ts";
 import type { Rank } from "../fleet/engine.ts";
 import type { Booking } from "../scheduler/prefill-queue.ts";
 import type { Stay } from "../scheduler/stay.ts";
+import { inBackground } from "../telemetry/background.ts";
 import type { AttemptRecord } from "../telemetry/record.ts";
 import { type Answer, legRequest, rankHeader, recordEngine } from "./answer.ts";
 import type { Call, Upload } from "./call.ts";
@@ -100,16 +101,17 @@ export class Pairing implements Transfer {
   /** Sends the prefill leg, and has its reply checked. A reply that comes too late has its KV released. */
   sendPrefill(params: unknown, mustFinish: boolean): { leg: Leg; outcome: Promise<Prefilled | Failure> } {
     const { upload, services } = this.call;
-    const { connector, deadlines } = services;
+    const { connector, deadlines, logger } = services;
     const sentAt = performance.now();
     const rank = connector.pinsPrefillRank ? this.prefill.rank : rankHeader(this.prefill);
     const request = this.request(upload, connector.limitsOwnPrefill ? "answer" : "prefill", params, rank);
-    const onLateReply = async (reply: Reply) => {
+    const onLateReply = (reply: Reply) => {
       upload?.held.retain();
       this.kv.startHold();
-      const late = await Prefilled.from(this, reply, sentAt);
-      if (late instanceof Prefilled) await late.release(upload);
-      upload?.held.release();
+      const releasing = Prefilled.from(this, reply, sentAt)
+        .then((late) => late instanceof Prefilled && late.release(upload))
+        .finally(() => upload?.held.release());
+      inBackground(releasing, logger);
     };
     const fix = "If the prompt is long or the engine busy, raise --prefill-timeout.";
     const deadline = { ms: deadlines.prefill, missed: "did not finish the prefill", fix };

@@ -5,9 +5,10 @@ import type { Handoff } from "../connectors/connector.ts";
 import { problem } from "../faults/problem.ts";
 import type { Rank } from "../fleet/engine.ts";
 import { checkIntervalMs } from "../fleet/monitor.ts";
+import { inBackground } from "../telemetry/background.ts";
 import { rankHeader } from "./answer.ts";
 import { msSince, type Upload } from "./call.ts";
-import { badPrefillReply, embeddedError, engineFailed, type Failure, type Reply } from "./failure.ts";
+import { badPrefillReply, embeddedError, type Failure, type Reply } from "./failure.ts";
 import { exceedsContext } from "./fit.ts";
 import { Leg } from "./leg.ts";
 import type { Pairing } from "./pairing.ts";
@@ -44,11 +45,7 @@ export class Prefilled {
     attempt.prompt_tokens = prefilled.reply.promptTokens;
     attempt.cached_tokens = prefilled.reply.cachedTokens;
     if (!call.check) call.services.metrics.countTokens(attempt);
-    const reason = await call.services.fleet.monitorOf(engine).refreshIds();
-    if (reason) {
-      engine.markOut("unfit", reason);
-      return engineFailed(engine, `cannot be used: ${reason.replace(/\.$/, "")}`, "lost");
-    }
+    await call.services.fleet.monitorOf(engine).refreshIds();
     if (!pairing.kv.isOffered) pairing.kv.confirm();
     pairing.prefilled = prefilled;
     return prefilled;
@@ -99,18 +96,25 @@ export class Prefilled {
   }
 
   /** Frees the KV with a one-token decode leg, since engines have no route for that. */
-  async release(upload: Upload | undefined): Promise<void> {
-    const { kv, prefill } = this.#pairing;
+  release(upload: Upload | undefined): void {
+    const { call, kv, prefill } = this.#pairing;
     if (this.#isReleased || this.#handoff.kind !== "transfer" || kv.isOffered || !upload) return;
     this.#isReleased = true;
     upload.held.retain();
     prefill.engine.transfers++;
+    const releasing = this.#releaseWhenPossible(upload).finally(() => {
+      prefill.engine.transfers--;
+      upload.held.release();
+    });
+    inBackground(releasing, call.services.logger);
+  }
+
+  async #releaseWhenPossible(upload: Upload): Promise<void> {
+    const { kv } = this.#pairing;
     while (!kv.isGone && !kv.isUnsafeToSend(performance.now())) {
-      if (await this.#tryRelease(upload)) break;
+      if (await this.#tryRelease(upload)) return;
       await sleep(checkIntervalMs, undefined, { ref: false });
     }
-    prefill.engine.transfers--;
-    upload.held.release();
   }
 
   /** False while an engine that could take the leg is out. */

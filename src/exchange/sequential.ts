@@ -10,10 +10,7 @@ export async function sequentially(pairing: Pairing): Promise<Failure | undefine
   // Promising the decode leg now keeps a burst of requests from all choosing the same engine.
   decode.addLoad(1);
   const prefilled = await runPrefill(pairing).finally(() => decode.addLoad(-1));
-  if (!(prefilled instanceof Prefilled)) {
-    decode.engine.legEnded();
-    return prefilled;
-  }
+  if (!(prefilled instanceof Prefilled)) return prefilled;
   failover.succeeded(prefill.engine);
   return runDecode(pairing, prefilled);
 }
@@ -39,13 +36,11 @@ async function runDecode(pairing: Pairing, prefilled: Prefilled): Promise<Failur
   for (;;) {
     const decode = pairing.latestDecode();
     if (call.stopped || !decode) {
-      decode?.engine.legEnded();
-      void prefilled.release(call.upload);
+      prefilled.release(call.upload);
       return call.stopped ?? failure ?? failover.noEngine("decode");
     }
     if (decode !== pairing.decode) pairing.moveTo(decode);
     if (kv.wouldFreezeReceiver) {
-      decode.engine.legEnded();
       return engineFailed(decode.engine, "may have lost the KV that was pushed to it", "lost");
     }
     const answer = answerFor(pairing, prefilled);
@@ -56,7 +51,7 @@ async function runDecode(pairing: Pairing, prefilled: Prefilled): Promise<Failur
       failover.note(failure);
       continue;
     }
-    if (pairing.leftKvUnspent(failure)) void prefilled.release(call.upload);
+    if (pairing.leftKvUnspent(failure)) prefilled.release(call.upload);
     else pairing.doubtPrefill(failure);
     return failure;
   }
@@ -67,6 +62,6 @@ function answerFor(pairing: Pairing, prefilled: Prefilled): Answer {
   const offer = prefilled.offer(decode, generation.tokensNeeded);
   if ("params" in offer) return pairing.answer(offer.params);
   call.record.fallback = offer.fallback;
-  void prefilled.release(call.upload);
+  prefilled.release(call.upload);
   return plainAnswer(call, generation, attempt, decode);
 }

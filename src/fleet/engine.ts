@@ -2,6 +2,7 @@ import { buildConnector, Pool } from "undici";
 import type { EngineAddress } from "../address.ts";
 import type { FoundRank, Peer, PeerEngine, PeerSettings, Role } from "../connectors/connector.ts";
 import type { Params } from "../connectors/params/parse.ts";
+import { inBackground } from "../telemetry/background.ts";
 import type { Logger } from "../telemetry/log.ts";
 import { BlockSizeEvidence } from "./block-size.ts";
 import { ModelList } from "./models.ts";
@@ -100,7 +101,6 @@ export class Engine implements EngineSpec {
   readonly #options: EngineOptions;
   readonly #warned = new Set<string>();
   #restUntil: number | undefined;
-  #onTrial = false;
 
   constructor({ name, role, address, settings }: EngineSpec, options: EngineOptions) {
     this.name = name;
@@ -117,7 +117,7 @@ export class Engine implements EngineSpec {
   dropIdleConnections(stale: Pool): void {
     if (stale !== this.pool || stale.destroyed) return;
     this.pool = this.#newPool();
-    void stale.close();
+    inBackground(stale.close(), this.#options.logger);
   }
 
   get usable(): boolean {
@@ -132,7 +132,7 @@ export class Engine implements EngineSpec {
   /** Whether other engines should be preferred. This never makes an engine unusable. */
   isDoubtful(now: number): boolean {
     if (this.silentChecks > 2) return true;
-    return this.#restUntil !== undefined && (this.#onTrial || now < this.#restUntil);
+    return this.#restUntil !== undefined && now < this.#restUntil;
   }
 
   markUp(): void {
@@ -171,12 +171,9 @@ export class Engine implements EngineSpec {
     this.#restUntil = now + restMs;
   }
 
-  legStarted(): void {
-    this.#onTrial = this.#restUntil !== undefined;
-  }
-
-  legEnded(): void {
-    this.#onTrial = false;
+  /** A trial uses up its turn as it starts, so however it ends, another follows. */
+  legStarted(now: number): void {
+    if (this.#restUntil !== undefined) this.blame(now);
   }
 
   legFailed(now: number): void {

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { Agent } from "undici";
 import type { Connector, Role } from "../connectors/connector.ts";
+import { inBackground } from "../telemetry/background.ts";
 import { warnIfUnreachable } from "./advertised.ts";
 import { atMost } from "./at-most.ts";
 import { Engine, type EngineOptions, type EngineSpec, keepAlive } from "./engine.ts";
@@ -167,7 +168,7 @@ export class Fleet {
   #drop(engine: Engine): void {
     this.#engines.splice(this.#engines.indexOf(engine), 1);
     this.monitorOf(engine).stop();
-    void engine.pool.close();
+    inBackground(engine.pool.close(), this.#options.logger);
     this.#options.logger.info({ engine: engine.name, url: engine.url }, "engine left");
     for (const listener of this.#listeners) listener.left?.(engine);
   }
@@ -177,7 +178,8 @@ export class Fleet {
     for (const engine of [...this.engines]) {
       const { isLeaving, monitor } = this.#membershipOf(engine);
       if (isLeaving && engine.isDraining && engine.isIdle) this.#drop(engine);
-      else if (isCheckDue || engine.outage === "gone") void this.#check(engine, monitor);
+      else if (isCheckDue || engine.outage === "gone")
+        inBackground(this.#check(engine, monitor), this.#options.logger);
     }
   }
 

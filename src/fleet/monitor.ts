@@ -1,6 +1,8 @@
 import type { Dispatcher } from "undici";
 import type { Connector } from "../connectors/connector.ts";
 import { parseVersion } from "../connectors/versions.ts";
+import { inBackground } from "../telemetry/background.ts";
+import type { Logger } from "../telemetry/log.ts";
 import type { Engine } from "./engine.ts";
 import { GaugeReader } from "./gauges.ts";
 import { diagnose, errorCode, frontDoorHeader, probe } from "./probe.ts";
@@ -15,6 +17,7 @@ export interface MonitorOptions {
   readonly authorization: string | undefined;
   readonly lookupDispatcher: Dispatcher;
   readonly readsGauges: boolean;
+  readonly logger: Logger;
 }
 
 /** Keeps one engine's health, ranks, models and gauges up to date. */
@@ -56,7 +59,7 @@ export class Monitor {
     this.#latestApplied = turn;
     if (verdict !== "up") return engine.markOut(verdict.outage, verdict.reason);
     engine.markUp();
-    void this.#gauges?.read();
+    inBackground(this.#gauges?.read(), this.#options.logger);
   }
 
   stop(): void {
@@ -64,16 +67,14 @@ export class Monitor {
   }
 
   /**
-   * Reads the ranks' ids again if a connection is newer than they are, as one always is after a restart.
-   * Gives the reason if they cannot be had.
+   * Reads the ranks' ids again if a connection is newer than they are, as one always is after a restart. If
+   * they cannot be had, the known ones stand: an old id can only hang a leg, until a later lookup shows it.
    */
-  async refreshIds(): Promise<string | undefined> {
+  async refreshIds(): Promise<void> {
     const connections = this.#engine.connections;
     while (this.#lookup && this.#connectionsAtLookup < connections) {
-      const reason = await this.#sharedLookup();
-      if (reason) return reason;
+      if (await this.#sharedLookup()) return;
     }
-    return undefined;
   }
 
   async #examine() {

@@ -88,7 +88,6 @@ export class Scheduler {
   reconsider(stay: Stay, wishes: Wishes): Rank {
     const best = this.#queue && this.peek("decode", wishes);
     if (!best || !stay.isBetterOffOn(best)) return stay.rank;
-    stay.rank.engine.legEnded();
     this.#takeTurn(best);
     return best;
   }
@@ -123,7 +122,7 @@ export class Scheduler {
   #takeTurn(rank: Rank | undefined): Rank | undefined {
     if (!rank) return undefined;
     rank.lastTurn = ++this.#turn;
-    rank.engine.legStarted();
+    rank.engine.legStarted(this.#options.clock.now());
     return rank;
   }
 

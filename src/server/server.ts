@@ -2,6 +2,7 @@ import { type ServerResponse, STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
 import { type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
 import { Fault } from "../faults/fault.ts";
+import { inBackground } from "../telemetry/background.ts";
 import { schemaController } from "./no-schemas.ts";
 import type { Route, Target } from "./route.ts";
 import { type Front, serveCall } from "./serve-call.ts";
@@ -24,7 +25,9 @@ export function createServer(front: Front, options: ServerOptions): FastifyInsta
   const serve = (route: Route | Fault, request: FastifyRequest, reply: FastifyReply) => {
     // Once stopping, each caller is sent elsewhere for its next request.
     if (status?.isStopping) reply.raw.setHeader("connection", "close");
-    takeOver(reply, (response) => serveCall(front, route, request.raw, response, request as Target));
+    takeOver(reply, (response) =>
+      inBackground(serveCall(front, route, request.raw, response, request as Target), front.services.logger),
+    );
   };
   const served = routes
     .filter(({ admit }) => !admit)

@@ -158,7 +158,7 @@ export class SimulatedEngine {
 
   async #listen(
     name: string,
-    handle: (request: IncomingMessage, response: ServerResponse, raw: Buffer) => Promise<void>,
+    handle: (request: IncomingMessage, response: ServerResponse, raw: Buffer) => Promise<unknown>,
   ) {
     const { engineId } = this;
     const server = createServer((request, response) => {
@@ -189,9 +189,9 @@ export class SimulatedEngine {
   ) {
     if (path === "/health") {
       if (this.healthMs > 0) await sleep(this.healthMs);
-      return void response.writeHead(this.healthStatus).end();
+      return response.writeHead(this.healthStatus).end();
     }
-    if (path === "/metrics") return void response.end(frontEnd.books.metrics());
+    if (path === "/metrics") return response.end(frontEnd.books.metrics());
     const request = { path, headers, raw, body: raw.length > 0 ? parse(raw) : undefined };
     const mischief = this.onRequest?.(request);
     return mischief?.respond ? mischief.respond(response) : frontEnd.answer(request, response, mischief);

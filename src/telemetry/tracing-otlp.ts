@@ -32,6 +32,7 @@ import {
   resourceFromAttributes,
 } from "@opentelemetry/resources";
 import { BasicTracerProvider, BatchSpanProcessor, type SpanExporter } from "@opentelemetry/sdk-trace-base";
+import { inBackground } from "./background.ts";
 import type { Logger } from "./log.ts";
 import type { RequestRecord } from "./record.ts";
 import type { TracedLeg, TraceHeaders, Tracing } from "./tracing.ts";
@@ -61,8 +62,10 @@ function exporterFor(protocol: Protocol): SpanExporter {
 export class OtlpTracing implements Tracing {
   readonly #provider: BasicTracerProvider;
   readonly #tracer: Tracer;
+  readonly #logger: Logger;
 
   constructor(protocol: Protocol, logger: Logger) {
+    this.#logger = logger;
     const warn = (message: string) => logger.warn(`tracing: ${message}`);
     diag.setLogger({ error: warn, warn, info() {}, debug() {}, verbose() {} }, DiagLogLevel.WARN);
     this.#provider = new BasicTracerProvider({
@@ -107,12 +110,13 @@ export class OtlpTracing implements Tracing {
       "pd_proxy.engine": engine.name,
       "pd_proxy.rank": rank,
     });
-    void result.then((ending) => {
+    const ended = result.then((ending) => {
       const { kind = "ok", summary } = typeof ending === "string" ? {} : ending;
       span.setAttribute("pd_proxy.outcome", kind);
       if (kind !== "ok" && kind !== "stopped") fail(span, kind, summary);
       span.end();
     });
+    inBackground(ended, this.#logger);
   }
 
   stop(): Promise<void> {

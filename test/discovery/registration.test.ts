@@ -3,7 +3,6 @@ import { encode } from "@msgpack/msgpack";
 import fc from "fast-check";
 import { describe, expect } from "vitest";
 import { Dealer } from "zeromq";
-import { inNetworks, privateNetworks } from "../../src/address.ts";
 import { registrationReader } from "../../src/connectors/registration.ts";
 import { RegistrationSource } from "../../src/fleet/discovery/registration.ts";
 import { runToEnd, until } from "../support/command.ts";
@@ -131,7 +130,7 @@ describe.concurrent("registration", () => {
     const proxy = await own(startWatched([...moriio, "--registration-allow", "127.0.0.2/31"]));
     const [prefill, decode] = await startPair(own, "127.0.0.2");
     (await own(connect(proxy, { from: "127.0.0.4" }))).announce(messageOf(prefill));
-    await proxy.says("127.0.0.4 is not an allowed sender.*--registration-allow");
+    await proxy.says("127.0.0.4 is not an allowed sender.*--registration-allow 127.0.0.4$");
     (await own(connect(proxy, { from: "127.0.0.3" }))).announce(messageOf(decode));
     await proxy.settlesOn("url", [decode.url]);
 
@@ -185,12 +184,6 @@ test("no more than 1024 engines can register", async ({ own }) => {
     expect.stringContaining("1024 engines"),
     1024,
   ]);
-});
-
-test("by default, only private and loopback senders are allowed", () => {
-  const allowed = ["127.0.0.9", "::1", "10.1.2.3", "172.31.0.1", "192.168.0.1", "fd00::1"];
-  const others = ["192.0.2.1", "172.32.0.1", "2001:db8::1", "::ffff:192.0.2.1", ""];
-  expect([...allowed, ...others].filter(inNetworks(privateNetworks))).toEqual(allowed);
 });
 
 test.for(["moriio", "p2p-nccl"])("no %s message makes the reader throw", (connector) => {

@@ -1,6 +1,7 @@
 // Anthropic's Messages API.
 
 import type { ErrorDetails } from "../../faults/fault.ts";
+import type { BodyIndex } from "../body-index.ts";
 import { asCount, type Dialect, notableWith, openAi, type Usage } from "../dialect.ts";
 import * as fields from "../fields.ts";
 import type { GenerationApi } from "../generation.ts";
@@ -62,6 +63,8 @@ export const anthropic: Dialect = {
   },
 };
 
+const hasThinkingBudget = (body: BodyIndex) => body.object("thinking")?.value("type") === "enabled";
+
 export const messages: GenerationApi = {
   path: "/v1/messages",
   dialect: anthropic,
@@ -69,6 +72,8 @@ export const messages: GenerationApi = {
   templateTokens: 1024,
   read(body) {
     const values = fields.readFields(body, ["stream", "max_tokens", "stop_sequences"]);
+    // Read now, so that one past the limits is refused before a release leg needs it.
+    hasThinkingBudget(body);
     return {
       stream: values.stream === true,
       tokensNeeded: fields.tokensNeeded(values, { fields: ["max_tokens"] }),
@@ -79,9 +84,7 @@ export const messages: GenerationApi = {
     const edits = withParams(params);
     if (kind === "answer") return edits;
     // The engine lets a thinking budget exceed the limit on a prefill leg only. Both types give one prompt.
-    if (kind === "release" && body.object("thinking")?.value("type") === "enabled") {
-      edits.thinking = { type: "adaptive" };
-    }
+    if (kind === "release" && hasThinkingBudget(body)) edits.thinking = { type: "adaptive" };
     return Object.assign(edits, { stream: false, max_tokens: 1, stop_sequences: undefined });
   },
 };

@@ -5,6 +5,7 @@ import { diagnose } from "../../faults/diagnoses.ts";
 import { BlockSizeEvidence } from "../../fleet/block-size.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import type { Link, Verdict } from "../../fleet/links.ts";
+import { inBackground } from "../../telemetry/background.ts";
 import { mistakesInIdentity } from "../fleet/identity.ts";
 import { readSelfReport } from "../fleet/self-report.ts";
 import type { Examiner } from "./ask.ts";
@@ -64,18 +65,18 @@ export class LinkWatch {
   }
 
   #tick(): void {
-    const { fleet, links } = this.#services;
+    const { fleet, links, logger } = this.#services;
     for (const engine of fleet.engines) {
       if (engine.outage || this.#lives.get(engine) === engine.deaths) continue;
       if (this.#lives.has(engine)) this.#startOver(engine);
       this.#lives.set(engine, engine.deaths);
       this.#vetted.delete(engine);
-      void this.#vet(engine);
+      inBackground(this.#vet(engine), logger);
     }
     const now = performance.now();
     for (const link of links.all()) {
       if (!this.#sendsChecks) this.#followTraffic(link, now);
-      else if (this.#isDue(link, now) && this.#isFree(link)) void this.#check(link);
+      else if (this.#isDue(link, now) && this.#isFree(link)) inBackground(this.#check(link), logger);
     }
     for (const engine of this.#owed) this.#cover(engine);
   }
@@ -153,7 +154,7 @@ export class LinkWatch {
     if (!partner) return;
     this.#owed.delete(engine);
     const { prefill, decode } = pairWith(partner);
-    void this.#check(links.between(prefill, decode));
+    inBackground(this.#check(links.between(prefill, decode)), this.#services.logger);
   }
 
   async #check(link: Link): Promise<void> {
@@ -195,11 +196,12 @@ export class LinkWatch {
       !this.#running.has(decode)
     ) {
       this.#running.set(decode, undefined);
-      void judgeFromTraffic(this.#examiner, link, suspicion).then((judged) => {
+      const judging = judgeFromTraffic(this.#examiner, link, suspicion).then((judged) => {
         if (judged) this.#record(link, judged);
         link.suspicion = undefined;
         setTimeout(() => this.#running.delete(decode), judged ? 0 : firstWaitMs).unref();
       });
+      inBackground(judging, this.#services.logger);
     }
   }
 

@@ -1,6 +1,7 @@
 import { lookup } from "node:dns/promises";
 import { hostAndPort, urlOf } from "../../address.ts";
 import type { Role } from "../../connectors/connector.ts";
+import { inBackground } from "../../telemetry/background.ts";
 import type { Logger } from "../../telemetry/log.ts";
 import { atMost } from "../at-most.ts";
 import { errorCode } from "../probe.ts";
@@ -47,7 +48,7 @@ export class DnsSource implements Source {
         [...this.#addresses].flatMap(([each, found]) => found.map((ip) => listingOf(each, ip))),
       );
     }
-    setTimeout(() => void this.#follow(name, reporter), this.#intervalMs).unref();
+    setTimeout(() => inBackground(this.#follow(name, reporter), this.#logger), this.#intervalMs).unref();
   }
 
   /** Undefined when the lookup failed, which says nothing about the engines. */

@@ -5,6 +5,8 @@ import { isIPv6 } from "node:net";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Reply, Router } from "zeromq";
 import { hostAndPort, inNetworks } from "../../address.ts";
+import { inBackground } from "../../telemetry/background.ts";
+import type { Logger } from "../../telemetry/log.ts";
 import { errorCode } from "../probe.ts";
 
 export interface SocketOptions {
@@ -12,6 +14,7 @@ export interface SocketOptions {
   readonly host: string | undefined;
   readonly port: number;
   readonly allowedNetworks: readonly string[];
+  readonly logger: Logger;
 }
 
 export interface Handlers {
@@ -60,8 +63,8 @@ export async function listenForFrames(
     const fix = code === "EADDRINUSE" ? "Choose another --registration-port." : "Check --registration-host.";
     throw new Error(`Cannot listen on ${hostAndPort(options.host ?? "*", options.port)} (${code}). ${fix}`);
   }
-  void vetSenders(gate, inNetworks(options.allowedNetworks), onStranger);
-  void receive(router, onMessage);
+  inBackground(vetSenders(gate, inNetworks(options.allowedNetworks), onStranger), options.logger);
+  inBackground(receive(router, onMessage), options.logger);
   return { endpoint: String(router.lastEndpoint), close };
 }
 

@@ -1,14 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import { decode } from "@msgpack/msgpack";
 import type { Registration, RegistrationReader } from "../../connectors/registration.ts";
-import type { Logger } from "../../telemetry/log.ts";
 import { listenForFrames, type SocketOptions } from "./registration-socket.ts";
 import type { Listing, Reporter, Source } from "./source.ts";
 
 export interface RegistrationOptions extends SocketOptions {
   readonly read: RegistrationReader;
   readonly ttlMs: number;
-  readonly logger: Logger;
 }
 
 const maxEngines = 1024;
@@ -33,7 +31,9 @@ export class RegistrationSource implements Source {
     const { endpoint, close } = await listenForFrames(this.#options, {
       onMessage: (frames) => this.#warn(this.#receive(frames, reporter)),
       onStranger: (address) =>
-        this.#warn([`${address} is not an allowed sender. Allow its network with --registration-allow.`]),
+        this.#warn([
+          `${address} is not an allowed sender. If it is your engine, add --registration-allow ${address}`,
+        ]),
     });
     this.#close = close;
     this.#options.logger.info({ endpoint }, "listening for registrations");

@@ -10,6 +10,7 @@ import {
   type Site,
   tell,
   truthy,
+  unawaited,
 } from "./side.ts";
 
 const addressKeys = ["remote_engine_id", "remote_host", "remote_port", "remote_request_id"];
@@ -88,7 +89,7 @@ export function layerwiseSide({ advertisedHost, ports, engineId, blockSize }: Si
       if (!truthy(params.do_remote_prefill)) return job.prompt.kv;
       const arrival = written.wait(job.id, closed);
       // The answer is ignored, whatever its status.
-      void post(params.metaserver, {
+      const calling = post(params.metaserver, {
         token_ids: [],
         request_id: job.id,
         do_remote_prefill: false,
@@ -103,12 +104,13 @@ export function layerwiseSide({ advertisedHost, ports, engineId, blockSize }: Si
         remote_dcp_size: 1,
         remote_cached_tokens: 0,
       });
+      unawaited(calling);
       return job.choices > 1 ? hang() : arrival;
     },
 
     finish({ id, params, prompt }) {
       if (params?.do_remote_decode)
-        void tell(params.remote_host, params.remote_port, { request: id, kv: prompt.kv });
+        unawaited(tell(params.remote_host, params.remote_port, { request: id, kv: prompt.kv }));
       return null;
     },
 

@@ -3,7 +3,7 @@
 import { randomInt } from "node:crypto";
 import type { Job } from "../job.ts";
 import type { Json } from "../model.ts";
-import { crashIf, emptyKv, hang, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
+import { crashIf, emptyKv, hang, type KvSide, paramsOf, type Site, tell, truthy, unawaited } from "./side.ts";
 
 interface Address {
   readonly host: string;
@@ -123,7 +123,7 @@ export function moriioSide(
       pinned.set(key, prompt.kv);
       decodeEngines.set(key, peerOf(job, role));
       blocks.set(key, nextBlock);
-      if (readyEarly.delete(key)) void write(key);
+      if (readyEarly.delete(key)) unawaited(write(key));
       return {
         do_remote_prefill: true,
         do_remote_decode: false,

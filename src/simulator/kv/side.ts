@@ -47,6 +47,11 @@ export const emptyKv = "0".repeat(40);
 
 export const hang = <Result>(): Promise<Result> => new Promise(() => {});
 
+/** As in an engine's helper threads, a failure ends only that work. */
+export function unawaited(work: Promise<unknown>): void {
+  work.catch(() => {});
+}
+
 /** Undefined when nothing suitable listens there. */
 export function tell(host: Json, port: Json, message: Json): Promise<Json> {
   return post(`http://${hostAndPort(String(host), port)}/query`, message);
@@ -76,7 +81,7 @@ export class Mailbox {
   async wait(key: unknown, closed: Promise<unknown>): Promise<string> {
     const left = this.#left.get(key);
     if (left) return left;
-    void closed.then(() => this.#waiting.delete(key));
+    unawaited(closed.then(() => this.#waiting.delete(key)));
     return new Promise((resolve) => this.#waiting.set(key, resolve));
   }
 
@@ -90,7 +95,7 @@ export class Mailbox {
   leave(key: unknown, value: string, closed: Promise<unknown>): void {
     this.put(key, value);
     this.#left.set(key, value);
-    void closed.then(() => this.#left.delete(key));
+    unawaited(closed.then(() => this.#left.delete(key)));
   }
 }
 

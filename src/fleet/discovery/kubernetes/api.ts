@@ -69,8 +69,8 @@ export class PodApi {
     return eventsIn(await this.#get({ labelSelector, resourceVersion, ...watching }));
   }
 
-  close(): void {
-    void this.#agent.destroy();
+  close(): Promise<void> {
+    return this.#agent.destroy();
   }
 
   async #get(query: Record<string, string>): Promise<Dispatcher.ResponseData["body"]> {

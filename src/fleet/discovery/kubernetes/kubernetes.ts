@@ -1,4 +1,5 @@
 import type { Role } from "../../../connectors/connector.ts";
+import { inBackground } from "../../../telemetry/background.ts";
 import type { Logger } from "../../../telemetry/log.ts";
 import { atMost } from "../../at-most.ts";
 import { firstAnswerMs, type Listing, type Reporter, type Source } from "../source.ts";
@@ -10,12 +11,14 @@ import { PodWatch } from "./watch.ts";
 export class KubernetesSource implements Source {
   readonly name = "kubernetes";
   readonly #api: PodApi;
+  readonly #logger: Logger;
   readonly #watches = new Map<Role, PodWatch>();
   readonly #stopping = new AbortController();
   #isReportDue = false;
 
   constructor(cluster: Cluster, selectors: Readonly<Record<Role, string | undefined>>, logger: Logger) {
     this.#api = new PodApi(cluster);
+    this.#logger = logger;
     for (const role of ["prefill", "decode"] as const) {
       const selector = selectors[role];
       if (selector) this.#watches.set(role, new PodWatch(this.#api, selector, logger));
@@ -30,7 +33,7 @@ export class KubernetesSource implements Source {
             this.#reportSoon(reporter);
             setImmediate(resolve);
           };
-          void watch.run(onChange, this.#stopping.signal);
+          inBackground(watch.run(onChange, this.#stopping.signal), this.#logger);
         }),
     );
     return atMost(firstAnswerMs, Promise.all(firstAnswers));
@@ -38,7 +41,7 @@ export class KubernetesSource implements Source {
 
   stop(): void {
     this.#stopping.abort();
-    this.#api.close();
+    inBackground(this.#api.close(), this.#logger);
   }
 
   /** A rollout's events come in bursts, and one report covers a whole burst. */
