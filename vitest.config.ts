@@ -26,6 +26,7 @@ export default defineConfig({
             "test/connectors/shared.test.ts",
             "test/exchange/{chaos,failover,cancellation}.test.ts",
             "test/cli/guard.test.ts",
+            "test/server/odd-bodies.test.ts",
             ...slowSuites,
           ],
           env: { TEST_ALL_VARIANTS: "1" },

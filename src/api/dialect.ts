@@ -8,6 +8,8 @@ export type Usage = Readonly<Record<string, unknown>>;
 export interface PrefillUsage {
   readonly promptTokens: number | undefined;
   readonly cachedTokens: number | undefined;
+  /** Those that were computed and added to the cache. */
+  readonly writtenTokens: number | undefined;
 }
 
 export interface Dialect {
@@ -27,13 +29,20 @@ export interface Dialect {
   /** In the words of chat: `length`, `stop` and so on. */
   finishReason(reply: BodyIndex): string | undefined;
   readUsage(usage: Usage): PrefillUsage;
-  /** A decode engine counts every transferred token as cached, so the prefill's count takes its place. */
-  withCachedTokens(usage: Usage, cachedTokens: number | undefined): Usage | undefined;
+  /** A decode engine counts every transferred token as cached, so the prefill's counts take the place of its own. */
+  withCacheUsage(usage: Usage, prefill: Partial<PrefillUsage>): Usage | undefined;
 }
 
 /** Quotes inside a string are escaped, so generated text cannot pass for these keys. */
 export function notableWith(...patterns: string[]): RegExp {
-  const keys = ['error"', 'abort"', 'recomputed"', 'usage"\\s*:\\s*\\{', '(?:kv|ec)_transfer_params"'];
+  const keys = [
+    'error"',
+    'abort"',
+    'recomputed"',
+    'usage"\\s*:\\s*\\{',
+    '(?:kv|ec)_transfer_params"',
+    '(?:prompt_)?routed_experts"\\s*:\\s*["[]',
+  ];
   return new RegExp(`"(?:${[...keys, ...patterns].join("|")})|\\[DONE\\]`);
 }
 
@@ -41,20 +50,31 @@ export function asCount(value: unknown): number | undefined {
   return typeof value === "number" && Number.isInteger(value) && value >= 0 ? value : undefined;
 }
 
-/** Reads and edits a usage that has its cache hits in a nested object. */
-export function detailedUsage(totalKey: string): Pick<Dialect, "readUsage" | "withCachedTokens"> {
+/** Reads and edits a usage that has its cache's counts in a nested object. */
+export function detailedUsage(
+  totalKey: string,
+  writtenKey: string,
+): Pick<Dialect, "readUsage" | "withCacheUsage"> {
   const detailsKey = `${totalKey}_details`;
   return {
-    readUsage: (usage) => ({
-      promptTokens: asCount(usage[totalKey]),
-      cachedTokens: asCount((usage[detailsKey] as Usage | undefined)?.cached_tokens),
-    }),
-    withCachedTokens(usage, cachedTokens) {
+    readUsage(usage) {
+      const details = usage[detailsKey] as Usage | undefined;
+      return {
+        promptTokens: asCount(usage[totalKey]),
+        cachedTokens: asCount(details?.cached_tokens),
+        writtenTokens: asCount(details?.[writtenKey]),
+      };
+    },
+    withCacheUsage(usage, { cachedTokens, writtenTokens }) {
       const details = usage[detailsKey] as Usage | undefined;
       if (!details && cachedTokens === undefined) return undefined;
       const cached_tokens = cachedTokens ?? 0;
       const cached_tokens_per_turn = details?.cached_tokens_per_turn ? [cached_tokens] : undefined;
-      return { ...usage, [detailsKey]: { ...details, cached_tokens, cached_tokens_per_turn } };
+      const written = writtenTokens ?? (details?.[writtenKey] && 0);
+      return {
+        ...usage,
+        [detailsKey]: { ...details, cached_tokens, cached_tokens_per_turn, [writtenKey]: written },
+      };
     },
   };
 }
@@ -64,7 +84,11 @@ export const openAi: Dialect = {
   token: /data:/,
   errorBody: (error) => ({ error }),
   errorEvent: (error) => `data: ${JSON.stringify({ error })}\n\n`,
-  finishReason: (reply) =>
-    /"finish_reason"\s*:\s*"(\w{1,32})"/.exec(reply.raw("choices")?.toString("latin1") ?? "")?.[1],
-  ...detailedUsage("prompt_tokens"),
+  finishReason(reply) {
+    const choices = reply.raw("choices")?.toString("latin1") ?? "";
+    // A tool parser can hide a stop behind `tool_calls`, but the stop token's id still shows.
+    if (/"stop_reason"\s*:\s*\d/.test(choices)) return "stop";
+    return /"finish_reason"\s*:\s*"(\w{1,32})"/.exec(choices)?.[1];
+  },
+  ...detailedUsage("prompt_tokens", "created_cache_tokens"),
 };

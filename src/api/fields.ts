@@ -4,8 +4,8 @@
 import { z } from "zod";
 import { Fault } from "../faults/fault.ts";
 import { type Problem, problem } from "../faults/problem.ts";
-import type { BodyIndex } from "./body-index.ts";
-import type { Obstacle } from "./generation.ts";
+import type { BodyIndex, Edits } from "./body-index.ts";
+import type { LegContent, Obstacle } from "./generation.ts";
 
 // Far above any vocabulary in use.
 const largestTokenId = 2 ** 20;
@@ -102,13 +102,12 @@ export function samplingObstacle(body: BodyIndex, values: Fields, within = ""): 
   return key ? { reason: "prompt_logprobs", field: within + key, got: body.value(key) } : undefined;
 }
 
+export const hasStopIds = ({ stop_token_ids }: Fields): boolean => Boolean(stop_token_ids?.length);
+
 /** Makes vLLM's sampling parameters give one token that ends by length, so that its KV is kept. */
-export const oneToken = {
-  max_tokens: 1,
-  min_tokens: 1,
-  ignore_eos: true,
-  stop: undefined,
-  stop_token_ids: undefined,
-};
+export function oneToken(stopIds: LegContent["stopIds"]): Edits {
+  const edits = { max_tokens: 1, min_tokens: stopIds === "kept" ? 0 : 1, ignore_eos: true, stop: undefined };
+  return stopIds ? edits : Object.assign(edits, { stop_token_ids: undefined });
+}
 
 export const notStreamed = { stream: false, stream_options: undefined };

@@ -10,6 +10,7 @@ export const unsplittable = {
   several_prompts: { is: "which holds several prompts", fix: "Send one request per prompt." },
   beam_search: { is: "which drops the transfer parameters", fix: "Turn beam search off." },
   prompt_logprobs: { is: "which needs the prompt's own forward pass", fix: "Leave it out." },
+  prompt_states: { is: "which neither engine gives for the whole prompt", fix: "Leave it out." },
   truncation: { is: "which would cut each leg's prompt differently", fix: "Send a prompt that fits." },
   stored_response: {
     is: "which needs a response that one engine stores",
@@ -51,6 +52,11 @@ export interface Reading {
   readonly continues?: string | undefined;
   /** Whether the answer includes logprobs that only the prefill engine computes. */
   readonly needsInputLogprobs?: boolean;
+  /** Whether it asks for the experts that each token went to, which for the prompt only that engine knows. */
+  readonly needsRoutedExperts?: boolean;
+  readonly hasStopIds?: boolean;
+  /** Whether the engine replies before it has run the request. */
+  readonly isBackground?: boolean | undefined;
 }
 
 export interface Generation extends Reading {
@@ -67,6 +73,8 @@ export interface LegContent {
   readonly requestId: string;
   /** The name of the engine that answers, where a stored reply can be asked of it again. */
   readonly holder: string | undefined;
+  /** Set where a one-token leg keeps the caller's stop ids. `masked` still keeps them from ending it. */
+  readonly stopIds?: "masked" | "kept" | undefined;
 }
 
 export interface GenerationApi {
@@ -79,6 +87,8 @@ export interface GenerationApi {
   readonly lengthFinish: "sure" | "likely" | "unsure";
   /** The most tokens that the engine is taken to add to a prompt's own. */
   readonly templateTokens: number;
+  /** Set where the engine makes the prompt with its chat template. */
+  readonly isChat?: true;
   /** Set where the engine takes neither its request id nor its rank from headers, and stores by that id. */
   readonly ignoresHeaders?: true;
   /** Set where an engine that refuses a decode leg leaves the prefill's KV pinned. */

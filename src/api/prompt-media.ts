@@ -1,4 +1,6 @@
-// Finds inline images, audio and files, whose bytes say nothing about how many tokens they become.
+// Finds images, audio and files, whose bytes say nothing about how many tokens they become.
+
+import { isFollowedBy } from "./byte-search.ts";
 
 const quote = 0x22;
 const smallestMedia = 8 * 1024;
@@ -18,4 +20,12 @@ export function findMedia(json: Buffer): [start: number, end: number][] {
       spans.push([start, at]);
   }
   return spans;
+}
+
+/** Whether an engine may have to download something for this body. An escaped letter could spell such a key. */
+export function mayNameRemoteMedia(body: Buffer): boolean {
+  return (
+    isFollowedBy(body, 'url"', /^(?!\s*[,\]}]|\s*:\s*(\{|"data:))/) ||
+    isFollowedBy(body, "\\u00", /^(75|72|6c)/i)
+  );
 }

@@ -9,6 +9,8 @@ export interface EngineError {
   readonly status: number | undefined;
   readonly type: unknown;
   readonly message: string;
+  /** Set where it is the proxy that found the reply wrong. Completes "The decode engine NAME …". */
+  readonly finding?: string;
 }
 
 export interface PrefillReply extends PrefillUsage {
@@ -56,9 +58,20 @@ export function readError(json: Buffer): EngineError | undefined {
 }
 
 export function readPrefillReply(dialect: Dialect, reply: BodyIndex): PrefillReply {
-  const { promptTokens, cachedTokens } = dialect.readUsage((reply.value("usage") ?? {}) as Usage);
+  const { promptTokens, cachedTokens, writtenTokens } = dialect.readUsage(usageIn(reply));
   const params = reply.raw("kv_transfer_params");
-  return { finishReason: dialect.finishReason(reply), promptTokens, cachedTokens, params };
+  return { finishReason: dialect.finishReason(reply), promptTokens, cachedTokens, writtenTokens, params };
+}
+
+export function promptTokensIn(reply: BodyIndex, dialect: Dialect): number | undefined {
+  return dialect.readUsage(usageIn((dialect.envelope && reply.object(dialect.envelope)) || reply))
+    .promptTokens;
+}
+
+function usageIn(reply: BodyIndex): Usage {
+  // SGLang's own API.
+  const prompt_tokens = reply.object("meta_info")?.value("prompt_tokens");
+  return (reply.value("usage") ?? { prompt_tokens }) as Usage;
 }
 
 /** The JSON objects of a reply that was read whole: itself, a batch's items, or a stream's events. */
@@ -97,12 +110,12 @@ export function readReply(json: Buffer, reader: ReplyReader, isBatch: boolean) {
   });
 }
 
-/** Removes transfer parameters, which hold addresses, and after a transfer reports the prefill's cache hits. */
+/** Removes transfer parameters, which hold addresses, and after a transfer reports the prefill's use of its cache. */
 export function editsForCaller(reply: BodyIndex, dialect: Dialect, prefill?: Partial<PrefillUsage>) {
   const edits: Record<string, unknown> = {};
   for (const key of ["kv_transfer_params", "ec_transfer_params"]) if (reply.has(key)) edits[key] = undefined;
   const usage = prefill && (reply.value("usage") as Usage | null | undefined);
-  const corrected = usage && dialect.withCachedTokens(usage, prefill.cachedTokens);
+  const corrected = usage && dialect.withCacheUsage(usage, prefill);
   if (corrected) edits.usage = corrected;
   const inner = dialect.envelope && reply.object(dialect.envelope);
   if (inner) edits[dialect.envelope] = inner.edited(editsForCaller(inner, dialect, prefill));

@@ -8,6 +8,8 @@ import type { proxySettings } from "../config/settings.ts";
 import { toMs } from "../config/values.ts";
 import type { Connector } from "../connectors/connector.ts";
 import { LinkWatch } from "../doctor/links/watch.ts";
+import { PromptWatch } from "../doctor/prompt-watch.ts";
+import { StallWatch } from "../doctor/stall-watch.ts";
 import { warnIfCallbackIsLocal } from "../fleet/advertised.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
 import { Access } from "../server/access.ts";
@@ -79,6 +81,9 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
   const url = await listen(app, { host, port, isTls: secrets.tls !== undefined, flagPrefix: "--" });
   services.callbacks.listenOn(url);
   const linkSettings = config?.serving.settings;
+  const examiner = { services, authorization: secrets.engineAuthorization };
+  const stallWatch = new StallWatch(examiner);
+  const promptWatch = config && new PromptWatch(examiner);
   const linkWatch =
     linkSettings && !linkSettings.skip_link_checks
       ? new LinkWatch(services, { authorization: secrets.engineAuthorization, mayFreeze: linkSettings.probe })
@@ -99,7 +104,10 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
     },
     async stop(hurry) {
       linkWatch?.stop();
+      stallWatch.drain();
       await shutDown(app.server, services, status, plan, hurry);
+      stallWatch.stop();
+      promptWatch?.stop();
       await tracing?.stop();
     },
   };

@@ -18,15 +18,18 @@ import { Metrics } from "../telemetry/metrics.ts";
 import type { ProxyOptions, ProxySettings } from "./proxy.ts";
 
 function deadlinesFrom(settings: ProxySettings, connector: Connector): Deadlines {
+  const given = [settings.queue_timeout, settings.prefill_timeout, settings.first_token_timeout];
   return {
-    queue: toMs(settings.queue_timeout),
+    queue: toMs(settings.queue_timeout ?? 60),
     // Whoever bounds the wait for a first token, and not the prefill, means to bound that too.
     prefill: toMs(settings.prefill_timeout ?? settings.first_token_timeout ?? 600),
     firstToken: toMs(settings.first_token_timeout ?? 120),
     idle: toMs(settings.idle_timeout),
     request: toMs(settings.request_timeout),
     heartbeat: toMs(settings.heartbeat_interval),
+    paused: toMs(Math.min(...given.map((seconds) => seconds ?? Number.POSITIVE_INFINITY))),
     kvHold: toMs(settings.kv_hold_timeout ?? connector.holdSeconds),
+    isKvHoldGiven: settings.kv_hold_timeout !== undefined,
   };
 }
 
@@ -37,7 +40,6 @@ export function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, log
     authorization: secrets.engineAuthorization,
     ca: secrets.engineCa,
     connectTimeoutMs: toMs(settings.connect_timeout),
-    readsGauges: settings.policy === "lowest_ttft",
     maxDetachedLegs: settings.max_detached_legs,
     logger,
   });
@@ -53,7 +55,7 @@ export function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, log
   const replyBudget = new ByteBudget(
     Math.max(settings.max_held_bytes, ByteBudget.toFit(settings.max_reply_size)),
   );
-  const links = new Links();
+  const links = new Links(options.config?.serving.settings.trust_transfers === true);
   const metrics = new Metrics({
     engines: fleet.engines,
     links,

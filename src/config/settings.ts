@@ -57,7 +57,7 @@ export const proxySettings = {
     `How engines are chosen: ${policyNames.join(", ")}`,
   ),
 
-  queue_timeout: withDefault(deadline, "60", "Longest wait for a place in flight and a prefill engine"),
+  queue_timeout: optional(deadline, "Longest wait for a place in flight and a prefill engine: 60"),
   connect_timeout: withDefault(timeout, "5", "Longest wait for a connection to an engine"),
   prefill_timeout: optional(deadline, "Longest prefill: 600, or --first-token-timeout if only that is set"),
   first_token_timeout: optional(
@@ -118,6 +118,11 @@ export const linkSettings = {
     "Send link checks even where a bad link or role can stop an engine",
   ),
   skip_link_checks: withDefault(values.onOff, "false", "Send no link checks, and take every link to work"),
+  trust_transfers: withDefault(
+    values.onOff,
+    "false",
+    "Split requests on engines that answer a failed transfer with wrong text",
+  ),
 } satisfies Record<string, Setting>;
 
 export const discoverySettings = {

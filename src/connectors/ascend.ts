@@ -31,8 +31,9 @@ const decodeKeys = {
 
 const garbageOnFailure: VersionFault = {
   isFatal: false,
+  hidesFailedTransfers: true,
   cause: "before 0.20.2rc1, vllm-ascend answers a failed transfer with status 200 and wrong text",
-  fix: "Upgrade vllm-ascend, and until then run pd-proxy doctor after each change to the network.",
+  fix: "Upgrade vllm-ascend. Until then no request is split on this engine, unless --trust-transfers accepts that risk.",
 };
 
 const ipv6Fix =
@@ -58,6 +59,7 @@ export const ascend: Connector = {
 
   order: "sequential",
   holdSeconds: 480,
+  lease: () => ({ isRenewed: false, lateReadSucceeds: true }),
   takesPlainRequest: true,
   bindsDecode: false,
   fragileDecode: false,
@@ -128,6 +130,7 @@ export const ascendLayerwise: Connector = {
   knownKeys: [...Object.keys(callbackKeys), "metaserver", "remote_block_size", "request_id", "token_ids"],
 
   order: "decode first",
+  lease: undefined,
   takesPlainRequest: false,
   bindsDecode: true,
   silentDecodeFix: `Set VLLM_HOST_IP on the decode host to an address that the prefill host can reach. ${ipv6Fix}`,

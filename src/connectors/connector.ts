@@ -27,6 +27,8 @@ export interface PeerSettings {
 export interface PeerEngine {
   readonly address: EngineAddress;
   readonly settings: PeerSettings;
+  /** The numbers of its release, where it has given them. */
+  readonly version?: readonly number[] | undefined;
 }
 
 /** One data-parallel rank of an engine. */
@@ -53,8 +55,20 @@ export type Order = "sequential" | "concurrent" | "decode first";
 /** What is wrong with an engine's version. */
 export interface VersionFault {
   readonly isFatal: boolean;
+  /** Set where the engine answers a failed transfer as if it had the KV. */
+  readonly hidesFailedTransfers?: true;
   readonly cause: string;
   readonly fix: string;
+}
+
+/** How a prefill engine's hold on its KV ends. */
+export interface LeaseTerms {
+  /** Where this release's default is not the connector's. */
+  readonly seconds?: number;
+  /** Whether a decode engine extends it for as long as its core steps. */
+  readonly isRenewed: boolean;
+  /** Whether a read after its end gives whatever the blocks hold by then, where others hang or fail. */
+  readonly lateReadSucceeds: boolean;
 }
 
 /** What a reply says about its engine's block size. */
@@ -69,7 +83,8 @@ export interface BlockCount {
 
 /** What a prefill's reply leads to. */
 export type Handoff =
-  | { readonly kind: "invalid"; readonly problems: readonly Problem[] }
+  /** `reported` is what it showed all the same, which the next attempt can use. */
+  | { readonly kind: "invalid"; readonly problems: readonly Problem[]; readonly reported?: Params }
   | { readonly kind: "no KV"; readonly warnings?: readonly string[] }
   /** The decode engine has the KV already, and needs nothing from this reply. */
   | { readonly kind: "delivered" }
@@ -105,6 +120,8 @@ export interface Connector {
   readonly order: Order;
   /** How long a prefill engine keeps KV that nobody has fetched. */
   readonly holdSeconds: number;
+  /** Absent where no timer can take the KV from a decode leg that waits for it. */
+  lease?(version: PeerEngine["version"]): LeaseTerms;
   /** Whether an engine answers correctly when a request has no parameters. */
   readonly takesPlainRequest: boolean;
   /** Whether only the decode engine named in the prefill leg can receive the KV. */
@@ -155,11 +172,13 @@ export interface Connector {
 
   /** For the sequential order. */
   prefillParams?(transfer: Transfer): Params;
-  /** For the concurrent order. A sequential connector that has it can overlap its legs on request. */
-  concurrentParams?(transfer: Transfer): Readonly<Record<Role, Params>>;
+  /** For the concurrent order. A sequential connector that has it can overlap its legs on request, unless it gives none. */
+  concurrentParams?(transfer: Transfer): Readonly<Record<Role, Params>> | undefined;
   /** For the decode-first order. The callback's body is checked as a prefill leg's parameters. */
   callbackParams?(url: string): Params;
   handoff(transfer: Transfer, reply: PrefillReply): Handoff;
+  /** Whether the parameters in a decode engine's whole reply show that it keeps the answer's KV pinned. */
+  showsPinnedAnswer?(params: unknown): boolean;
 
   /** Takes the major, minor and patch numbers of an engine's `/version`. */
   checkVersion?(version: readonly number[]): VersionFault | undefined;

@@ -74,6 +74,7 @@ export const mooncake: Connector = {
 
   order: "sequential",
   holdSeconds: 480,
+  lease: () => ({ isRenewed: false, lateReadSucceeds: false }),
   takesPlainRequest: true,
   bindsDecode: false,
   fragileDecode: true,

@@ -3,10 +3,12 @@
 
 import { vllmApis } from "../api/routes/registry.ts";
 import { problem } from "../faults/problem.ts";
-import type { Connector } from "./connector.ts";
+import type { Connector, LeaseTerms, PeerEngine } from "./connector.ts";
 import { groupedBlockIds, host, id, integer, orNull, port, size, unusedBlockIds } from "./params/kinds.ts";
+import { isParams } from "./params/parse.ts";
 import { allOptional, decodeFlags, eitherFlag, optional, pathOf, required } from "./params/table.ts";
 import { forwardReply, prefillKeys, sideChannel, unaddressedPrefill } from "./side-channel.ts";
+import { isBefore } from "./versions.ts";
 
 const fromReply = "the value in the prefill engine's reply";
 const address = {
@@ -25,6 +27,12 @@ const decodeKeys = {
   remote_num_tokens: optional(orNull(integer(0, 2 ** 31)), fromReply),
 };
 
+// Heartbeats came with vLLM 0.22. Before that, blocks were held for a fixed time.
+function lease(version: PeerEngine["version"]): LeaseTerms {
+  if (!version || !isBefore(version, [0, 22])) return { isRenewed: true, lateReadSucceeds: true };
+  return { seconds: isBefore(version, [0, 11]) ? 120 : 480, isRenewed: false, lateReadSucceeds: true };
+}
+
 export const nixl: Connector = {
   name: "nixl",
   tables: {
@@ -42,6 +50,7 @@ export const nixl: Connector = {
 
   order: "sequential",
   holdSeconds: 30,
+  lease,
   takesPlainRequest: true,
   bindsDecode: false,
   fragileDecode: false,
@@ -54,6 +63,7 @@ export const nixl: Connector = {
   ...sideChannel(({ engine, rank }) => (engine.settings.remote_port ?? 5600) + rank),
   prefillParams: () => unaddressedPrefill,
   handoff: (_transfer, reply) => forwardReply(reply, decodeKeys, "NixlConnector"),
+  showsPinnedAnswer: (params) => isParams(params) && Array.isArray(params.remote_block_ids),
 
   // Block ids on a prefill leg ask it to read a previous turn's KV, which takes the whole address.
   crossCheck(params) {
@@ -79,6 +89,8 @@ export const nixlPush: Connector = {
   ...nixl,
   name: "nixl-push",
   tables: { ...nixl.tables, decode: pushKeys },
+  lease: () => ({ isRenewed: true, lateReadSucceeds: false }),
+  showsPinnedAnswer: undefined,
   matchesByRequestId: true,
   // A refused leg sends the prefill engine no word, so its KV stays pinned.
   fragileDecode: true,

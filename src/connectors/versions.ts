@@ -7,3 +7,12 @@ export function parseVersion(text: unknown): number[] | undefined {
 export function isBefore(version: readonly number[], other: readonly number[]): boolean {
   return (other.map((number, at) => (version[at] ?? 0) - number).find(Boolean) ?? 0) < 0;
 }
+
+/**
+ * How a prefill leg can show the caller's stop ids to vLLM, so that it refuses one outside the vocabulary before
+ * a decode engine does. Before 0.29 it refuses none, and masking such an id kills it.
+ */
+export function stopIdsFor(version: readonly number[] | undefined): "masked" | "kept" | undefined {
+  if (!version) return "kept";
+  return isBefore(version, [0, 29]) ? undefined : "masked";
+}

@@ -10,6 +10,7 @@ import type { Failover } from "./failover.ts";
 import { embeddedError, engineFailed, type Failure } from "./failure.ts";
 import type { HeldKv } from "./held-kv.ts";
 import { type Deadline, Leg, type LegOptions, type LegRequest } from "./leg.ts";
+import type { Work } from "./leg-progress.ts";
 import { readerFor } from "./reader.ts";
 
 export interface Answer {
@@ -20,6 +21,8 @@ export interface Answer {
   readonly edits?: (upload: Upload) => Edits;
   /** Present when the reply is a generation, which is checked for errors and may take as long as the request. */
   readonly reader?: ReplyReader;
+  /** Set where the engine's core must run for the reply: after it has computed the prompt, or has loaded its KV. */
+  readonly generates?: "after prefill" | "from KV" | undefined;
   /** Whether the reply may be an array of replies. */
   readonly isBatch?: boolean;
   readonly kv?: HeldKv;
@@ -40,6 +43,23 @@ export function plainAnswer(
     path: api.path,
     edits: ({ body }) => api.edits(body, { kind: "answer", ...content }),
     reader: readerFor(call.services.connector, generation),
+    generates: generation.isBackground ? undefined : "after prefill",
+  };
+}
+
+export function workOf(
+  call: Call,
+  failover: Failover,
+  { engine }: Rank,
+  computes: boolean,
+  hidesAnswer: boolean,
+): Work {
+  return {
+    hidesAnswer,
+    isPing: call.check?.isPing === true,
+    keepsOrder: call.priority === 0,
+    bytesToCompute: computes ? (call.upload?.body.bytes.length ?? 0) : 0,
+    move: call.check ? undefined : () => failover.takeMove(engine.role),
   };
 }
 
@@ -98,7 +118,7 @@ export function startAnswer(...[call, failover, attempt, rank, answer]: AnswerAr
     call.commit();
   };
   recordEngine(attempt, rank);
-  const leg = send(call, attempt, rank, answer, commit);
+  const leg = send(call, failover, attempt, rank, answer, commit);
   const result = leg.result.then((ending): Failure | undefined => {
     call.waitingOn = undefined;
     if (ending === "relayed") return undefined;
@@ -119,8 +139,15 @@ export function startAnswer(...[call, failover, attempt, rank, answer]: AnswerAr
 }
 
 // Apart from `startAnswer`, so that no closure which lives as long as the stream refers to the body.
-function send(call: Call, attempt: AttemptRecord, rank: Rank, answer: Answer, onFirstToken: () => void): Leg {
-  const { path, method, reader, kv, gate } = answer;
+function send(
+  call: Call,
+  failover: Failover,
+  attempt: AttemptRecord,
+  rank: Rank,
+  answer: Answer,
+  onFirstToken: () => void,
+): Leg {
+  const { path, method, reader, generates, kv, gate } = answer;
   const { upload, services, record } = call;
   const edits = upload && answer.edits?.(upload);
   if (upload?.job) services.scheduler.noteSent(rank, upload.job);
@@ -129,7 +156,8 @@ function send(call: Call, attempt: AttemptRecord, rank: Rank, answer: Answer, on
   const relay = record.stream && reader ? { call, reader, onFirstToken } : undefined;
   const noReply = { ms: services.deadlines.firstToken, missed: "sent no reply", fix: raise };
   const deadline = answer.deadline ?? (reader ? deadlineFor(call, kv) : noReply);
-  const leg = new Leg(services, rank, request, { deadline, relay, kv, gate });
+  const work = generates && workOf(call, failover, rank, generates === "after prefill", !relay);
+  const leg = new Leg(services, rank, request, { deadline, relay, work, kv, gate });
   call.waitingOn = leg;
   return leg;
 }
@@ -137,10 +165,10 @@ function send(call: Call, attempt: AttemptRecord, rank: Rank, answer: Answer, on
 const raise = "If it is only busy, raise --first-token-timeout.";
 
 /** For a generation's first token. */
-export function deadlineFor({ services, record }: Call, kv: HeldKv | undefined): Deadline {
+export function deadlineFor({ services, record, check }: Call, kv: HeldKv | undefined): Deadline {
   const { deadlines, connector } = services;
   const missed = "sent no first token";
-  if (!record.stream) return { ms: Number.POSITIVE_INFINITY, missed, fix: raise };
+  if (!record.stream || check?.isPing) return { ms: Number.POSITIVE_INFINITY, missed, fix: raise };
   if (kv) return { ms: deadlines.firstToken, missed, fix: `${connector.silentDecodeFix} ${raise}` };
   // With no KV to fetch, the engine runs the prefill itself.
   return { ms: Math.max(deadlines.prefill, deadlines.firstToken), missed, fix: raise };

@@ -39,7 +39,9 @@ export class Call implements Watched {
   upload: Upload | undefined;
   waitingOn: Wait | undefined;
   /** Set for a request of the proxy's own, which is no traffic and sees the engines' replies as they are. */
-  check: { prefillReply?: BodyIndex } | undefined;
+  check: { readonly isPing: boolean; prefillReply?: BodyIndex } | undefined;
+  /** As in vLLM, lower goes first. */
+  priority = 0;
   /** Set once the caller has left or been told that the request is over. */
   stopped: Failure | undefined;
   /** Set at the first token, after which nothing is retried. */

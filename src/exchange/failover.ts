@@ -2,6 +2,7 @@ import type { Role } from "../connectors/connector.ts";
 import { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";
 import type { Engine, Rank } from "../fleet/engine.ts";
+import type { Blockage } from "../fleet/links.ts";
 import type { Wishes } from "../scheduler/wishes.ts";
 import type { Failure } from "./failure.ts";
 import type { Services } from "./services.ts";
@@ -14,6 +15,8 @@ export interface Needs {
   /** The prefill ranks that the caller named. */
   readonly named?: readonly Rank[] | undefined;
   readonly session?: string | undefined;
+  /** Whether the engines make the prompt with their chat templates. */
+  readonly isChat?: boolean | undefined;
 }
 
 /** Chooses one request's engines. It knows the failures so far, and whether another attempt is worth making. */
@@ -24,20 +27,52 @@ export class Failover implements Wishes {
   readonly #services: Services;
   readonly #suspects: Engine[] = [];
   readonly #model: string | undefined;
+  readonly #isChat: boolean;
   #attempts = 0;
+  #expiries = 0;
+  /** The roles in which it has left a stuck engine. */
+  #moved: Role[] | undefined;
   /** Set while engines are chosen as a pair, and then holds the latest of each role. */
   #pair: { prefill?: Engine; decode?: Engine | undefined } | undefined;
 
-  constructor(services: Services, { model, named, session }: Needs) {
+  constructor(services: Services, { model, named, session, isChat = false }: Needs) {
     this.#services = services;
     this.#model = model;
+    this.#isChat = isChat;
     this.named = named;
     this.session = session;
     services.retryBudget.noteRequest();
   }
 
   canPair(prefill: Engine, decode: Engine): boolean {
-    return this.#sharesModel(prefill, decode) && !this.#services.links.faultOf(prefill, decode);
+    return (
+      this.#sharesModel(prefill, decode) && !this.#services.links.faultFor(prefill, decode, this.#isChat)
+    );
+  }
+
+  /** Whether its KV keeps expiring, so that only a decode engine alone is sure to finish it. */
+  get outlastsLeases(): boolean {
+    return this.#expiries >= maxAttempts - 1;
+  }
+
+  /** Whether a prefill would be wasted now, because no decode engine could read its KV, and one will again. */
+  awaitsDecode(): boolean {
+    let willResume = false;
+    for (const engine of this.#services.fleet.engines) {
+      if (engine.role !== "decode" || !engine.models.mayServe(this.#model)) continue;
+      if (engine.usable && engine.ranks.some(({ progress }) => progress.activity !== "paused")) return false;
+      // A request that was waiting on a frozen engine goes on waiting for it.
+      willResume ||= engine.usable || (engine.outage === "silent" && this.#expiries > 0);
+    }
+    return willResume;
+  }
+
+  /** Once in each role, since the silence may be this request's own work, which would follow it. */
+  takeMove(role: Role): boolean {
+    if (this.#moved?.includes(role)) return false;
+    if (this.peek(role)?.progress.activity !== "working") return false;
+    this.#moved = [...(this.#moved ?? []), role];
+    return true;
   }
 
   accepts(engine: Engine): boolean {
@@ -93,6 +128,8 @@ export class Failover implements Wishes {
 
   allowsRetry({ kind, engine, unsent }: Failure): boolean {
     if (!engine || kind === "stopped" || kind === "refused") return false;
+    if (kind === "stalled") return true;
+    if (kind === "expired") return ++this.#expiries < maxAttempts;
     // An engine that cannot be reached is out at once, so these retries end by themselves.
     if (kind === "lost" && unsent) return true;
     if (++this.#attempts >= maxAttempts) return false;
@@ -103,6 +140,14 @@ export class Failover implements Wishes {
     if (!untried && kind !== "broken") return false;
     if (untried && kind !== "busy" && untried.failuresInRow === 0) return true;
     return this.#services.retryBudget.trySpend(performance.now());
+  }
+
+  blockage(): Blockage | undefined {
+    const { fleet, links } = this.#services;
+    const named = this.named?.[0]?.engine;
+    const suits = (prefill: Engine, decode: Engine) =>
+      (named ?? prefill) === prefill && this.#sharesModel(prefill, decode);
+    return links.blockage(fleet.engines, suits, this.#isChat);
   }
 
   noEngine(role: Role): Failure {
@@ -117,11 +162,9 @@ export class Failover implements Wishes {
   }
 
   #explainMissing(role: Role): string {
-    const { fleet, links } = this.#services;
+    const { fleet } = this.#services;
     const named = this.named?.[0]?.engine;
-    const suits = (prefill: Engine, decode: Engine) =>
-      (named ?? prefill) === prefill && this.#sharesModel(prefill, decode);
-    const brokenLinks = links.explainNone(fleet.engines, suits);
+    const brokenLinks = this.blockage()?.message;
     if (named && role === "prefill") {
       return `The prefill engine that kv_transfer_params names, ${named.name}, is not usable for this request.`;
     }

@@ -24,6 +24,10 @@ export type FailureKind =
   | "busy"
   /** The engine is out, so trying another multiplies nothing. */
   | "lost"
+  /** The engine makes no progress, and another can serve. */
+  | "stalled"
+  /** The KV's lease may have ended before it was read. */
+  | "expired"
   | "broken"
   | "timeout";
 
@@ -63,6 +67,13 @@ export function timedOut(engine: Engine, what: string, ms: number, fix: string):
   return { kind: "timeout", engine, summary, fault: new Fault("engine_timeout", summary) };
 }
 
+export function kvExpired(engine: Engine, leaseMs: number, fix: string): Failure {
+  const summary =
+    `${named(engine)} was not seen to read the KV before the prefill's hold of ${leaseMs / 1000} s could end. ` +
+    `If it is only busy, lengthen the hold on the engines and in --kv-hold-timeout. Otherwise: ${fix}`;
+  return { kind: "expired", engine, summary, fault: new Fault("engine_timeout", summary) };
+}
+
 /** Neither engine is to blame, and both stay in use on their other links. */
 export function linkBroken({ prefill, decode }: Link, fault: LinkFault): Failure {
   const summary = describeFault(prefill, decode, fault);
@@ -96,6 +107,7 @@ export function reportedError(engine: Engine, reply: Reply, error?: EngineError)
 
 /** An error inside a reply or a stream whose status was 200. */
 export function embeddedError(engine: Engine, error: EngineError, json: Buffer): Failure {
+  if (error.finding) return engineFailed(engine, error.finding);
   return reportedError(
     engine,
     { status: error.status ?? 500, contentType: "application/json", body: json },
@@ -104,6 +116,7 @@ export function embeddedError(engine: Engine, error: EngineError, json: Buffer):
 }
 
 export function errorMidStream(engine: Engine, error: EngineError): Failure {
+  if (error.finding) return engineFailed(engine, error.finding);
   const summary = `${named(engine)} reported an error in mid-stream.`;
   return { kind: "broken", engine, summary, fault: quoting(summary, error) };
 }

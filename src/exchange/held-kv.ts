@@ -1,6 +1,8 @@
-import type { Engine } from "../fleet/engine.ts";
+import type { Engine, Rank } from "../fleet/engine.ts";
 import type { Link } from "../fleet/links.ts";
-import { engineFailed, type Failure, linkBroken } from "./failure.ts";
+import type { PendingLeg } from "../fleet/progress.ts";
+import { engineFailed, type Failure, kvExpired, linkBroken } from "./failure.ts";
+import { KvLease } from "./kv-lease.ts";
 import type { Services } from "./services.ts";
 
 // A decode engine that got the KV just before the prefill engine was lost has this long to show it.
@@ -9,6 +11,17 @@ const lastChanceMs = 1000;
 const windDownMs = 10_000;
 // A decode leg that is silent for this long has its link checked.
 const stallMs = 2000;
+
+/** A guard knows only its own engine, whose release it takes the prefill engine to run. */
+function leaseOf({ connector, deadlines, fleet }: Services, holder: Engine | undefined): KvLease {
+  const terms = connector.lease?.((holder ?? fleet.engines[0])?.version);
+  const known = holder?.statedHoldMs;
+  const usual = terms?.seconds ? 1000 * terms.seconds : deadlines.kvHold;
+  return new KvLease(
+    deadlines.isKvHoldGiven ? Math.min(deadlines.kvHold, known ?? deadlines.kvHold) : (known ?? usual),
+    terms,
+  );
+}
 
 /** KV that a prefill engine holds for a decode leg, and what follows for that leg. */
 export class HeldKv {
@@ -23,8 +36,7 @@ export class HeldKv {
   isOffered = false;
   /** Unset for a guard, and for a check of the link itself. */
   link: Link | undefined;
-  /** When the decode leg's stream opened. Until then the engine may not have read it, and later legs can pass it. */
-  acceptedAt: number | undefined;
+  readonly lease: KvLease;
   #since: number | undefined;
   #mayClose = false;
   #isCounted = true;
@@ -37,13 +49,15 @@ export class HeldKv {
     this.#receiver = receiver;
     this.#receiverDeaths = receiver?.deaths;
     this.#deaths = holder?.deaths;
+    this.lease = leaseOf(services, holder);
     if (holder) holder.transfers++;
-    else this.startHold();
+    else this.startHold(performance.now());
   }
 
-  /** The prefill has ended, and the engine's own timer runs from now. */
-  startHold(): void {
+  /** The prefill has ended, at `earliest` or later, and the engine's own timer runs from then. */
+  startHold(earliest: number): void {
     this.#since = performance.now();
+    this.lease.start(earliest);
   }
 
   /** The prefill engine has answered under these ids, so an earlier restart took nothing of this KV. */
@@ -58,7 +72,7 @@ export class HeldKv {
 
   /** The decode engine is known to have scheduled every leg that it had accepted by this time. */
   noteScheduled(time: number): void {
-    if (this.acceptedAt !== undefined && this.acceptedAt <= time) this.#mayClose = true;
+    if ((this.lease.acceptedAt ?? Number.POSITIVE_INFINITY) <= time) this.#mayClose = true;
   }
 
   /** The request no longer needs the prefill engine. */
@@ -80,24 +94,28 @@ export class HeldKv {
     return this.isGone || this.#holder?.outage !== undefined;
   }
 
-  /** Expired blocks may hold another request's KV. The margin is the decode engine's time to fetch them. */
   isUnsafeToSend(now: number): boolean {
-    return this.wouldFreezeReceiver || now - (this.#since ?? now) > 0.9 * this.#services.deadlines.kvHold;
+    return this.wouldFreezeReceiver || this.lease.mayHaveEnded(now);
   }
 
   /** Closing makes the decode engine release the KV, and the prefill's confirmation of that crashes it. */
   forbidsClosing(now: number): boolean {
-    const { connector, deadlines } = this.#services;
-    if (!connector.fragileDecode || this.#mayClose) return false;
-    if (now - (this.#since ?? now) >= deadlines.kvHold) return false;
+    if (!this.#services.connector.fragileDecode || this.#mayClose) return false;
+    if (now - (this.#since ?? now) >= this.lease.ms) return false;
     if (!this.isGone) return true;
     this.#goneAt ??= now;
     return this.#holder?.outage !== undefined && now - this.#goneAt < windDownMs;
   }
 
   /** A reason to stop waiting for a decode leg whose KV may never come. */
-  loss(now: number, sentAt: number, isStreamed: boolean): Failure | undefined {
+  loss(now: number, leg: PendingLeg, { engine, progress }: Rank): Failure | undefined {
+    if (this.lease.hasLapsed(leg, progress, now)) return this.expiry(engine);
+    const { sentAt, isStreamed } = leg;
     return this.#lossOfHolder(now, isStreamed) ?? this.#lossOfLink(now, sentAt, isStreamed);
+  }
+
+  expiry(decode: Engine): Failure {
+    return kvExpired(decode, this.lease.ms, this.#services.connector.silentDecodeFix);
   }
 
   #lossOfLink(now: number, sentAt: number, isStreamed: boolean): Failure | undefined {

@@ -15,6 +15,7 @@ import {
   unreachable,
 } from "./failure.ts";
 import type { HeldKv } from "./held-kv.ts";
+import { LegProgress, type Work } from "./leg-progress.ts";
 import { Relay, type RelayOptions } from "./relay.ts";
 import type { Services } from "./services.ts";
 import type { Watch, Watched } from "./watchdog.ts";
@@ -39,6 +40,8 @@ export interface LegOptions {
   readonly deadline: Deadline;
   /** Present when the caller asked for a stream. */
   readonly relay?: RelayOptions;
+  /** Present when the engine's core must run for the reply. */
+  readonly work?: Work | undefined;
   /** The KV that this leg fetches. */
   readonly kv?: HeldKv;
   /** Called with a successful reply that came after the leg was given up. */
@@ -56,6 +59,8 @@ export type LegResult = WholeResult | "relayed";
 // A leg that is given up stays open until it is this old. An engine that has yet to read a leg cannot
 // release its KV, and a quick prefill is better finished and released than closed just as it ends.
 const shortestLifeMs = 250;
+// A stream that has been silent for this long ends if its engine is out too. A shorter freeze is waited out.
+const vanishedMs = 10_000;
 const closed = new Error("The leg was given up.");
 
 /** One request to one engine. Its result can be settled before its socket is closed. */
@@ -67,6 +72,8 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   readonly #pool: Pool;
   readonly #watch: Watch;
   readonly #startedAt = performance.now();
+  readonly #deaths: number;
+  readonly #progress: LegProgress | undefined;
   #deadline: Deadline;
   #dueAt: number;
   #gate: LegOptions["gate"];
@@ -77,6 +84,8 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #whole: HeldBytes | undefined;
   #relay: Relay | undefined;
   #quietSince = 0;
+  /** The earliest time at which the latest chunk can have been sent. */
+  #heardAt = 0;
   #closeAt = this.#startedAt + shortestLifeMs;
   #hasAnswered = false;
   #isDetached = false;
@@ -100,6 +109,11 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.#body = body;
     body?.held.retain();
     rank.addLoad(1);
+    this.#deaths = rank.engine.deaths;
+    const { work, relay } = options;
+    this.#progress =
+      work && new LegProgress(rank.progress, work, this.#startedAt, relay !== undefined, body?.held);
+    if (work?.isPing === false) rank.progress.authorization = headers.authorization;
     this.#watch = services.watchdog.add(this);
     if (body) {
       headers["content-type"] = "application/json";
@@ -157,17 +171,17 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   review(now: number): void {
     if (!this.#resolve) this.#closeIfSafe(now);
     else {
-      const failure = this.#relay?.started ? this.#stall(this.#relay, now) : this.#reasonToStopWaiting(now);
+      const failure = this.#relay?.started ? this.#stall(now) : this.#reasonToStopWaiting(now);
       if (failure) this.interrupt(failure);
     }
   }
 
   onRequestStart(controller: Dispatcher.DispatchController): void {
-    if (this.#options.kv?.isUnsafeToSend(performance.now())) {
-      this.interrupt(
-        engineFailed(this.#rank.engine, "could not be reached before the prefill's KV expired or was lost"),
-      );
-    }
+    const { kv } = this.#options;
+    const { engine } = this.#rank;
+    if (kv?.wouldFreezeReceiver)
+      this.interrupt(engineFailed(engine, "could not be reached before the prefill's KV was lost"));
+    else if (kv?.lease.mayHaveEnded(performance.now())) this.interrupt(kv.expiry(engine));
     if (!this.#hasEnded) this.#controller = controller;
     else controller.abort(closed);
   }
@@ -176,9 +190,12 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     if (status < 200) return;
     const { relay, kv } = this.#options;
     const contentType = headers["content-type"]?.toString();
+    const now = performance.now();
+    const sentAt = this.#rank.engine.hear(now);
     if (relay && status === 200 && contentType?.startsWith("text/event-stream")) {
       this.#relay = new Relay(this.#rank.engine, contentType, relay);
-      if (kv) kv.acceptedAt = performance.now();
+      if (kv) kv.lease.acceptedAt = now;
+      this.#progress?.accepted();
       // An engine may answer before it has read everything.
       if (this.#body?.pieces.length === 0) this.#releaseUpload();
       return;
@@ -187,10 +204,15 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.#head = { status, contentType, retryAfter: headers["retry-after"]?.toString() };
     this.#whole = new HeldBytes(replyBudget, maxReplyBytes, Number(headers["content-length"]) || undefined);
     this.#hasAnswered = true;
+    if (status !== 200) return;
+    this.#progress?.output(sentAt);
+    this.#vouch(now);
   }
 
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
-    this.#rank.engine.silentChecks = 0;
+    const now = performance.now();
+    this.#heardAt = this.#rank.engine.hear(now);
+    if (this.#relay?.started === false) this.#vouch(now);
     if (!this.#gate || !this.#waitsAtGate(controller, chunk)) this.#deliver(controller, chunk);
   }
 
@@ -224,6 +246,12 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.#end();
   }
 
+  /** An answer may not begin once its KV could be another request's. */
+  #vouch(now: number): void {
+    const { kv } = this.#options;
+    if (kv && !kv.lease.vouchesFor(now)) this.interrupt(kv.expiry(this.#rank.engine));
+  }
+
   #waitsAtGate(controller: Dispatcher.DispatchController, chunk: Buffer): boolean {
     const isToken = this.#relay ? this.#relay.showsToken(chunk) : this.#head?.status === 200;
     if (!isToken || /"(error"\s*:\s*[{"]|abort")/.test(chunk.toString("latin1"))) return false;
@@ -246,6 +274,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     else if (this.#resolve) this.#follow(relay, controller, chunk);
     else if (!this.#hasAnswered && relay.showsToken(chunk)) {
       this.#hasAnswered = true;
+      this.#progress?.output(this.#heardAt);
       this.#closeIfSafe(performance.now());
     }
   }
@@ -264,8 +293,14 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #follow(relay: Relay, controller: Dispatcher.DispatchController, chunk: Buffer): void {
     const state = relay.push(chunk);
     this.#hasAnswered = relay.started;
+    if (relay.progressed) {
+      relay.progressed = false;
+      this.#quietSince = this.#rank.engine.heardAt;
+      this.#progress?.output(this.#heardAt);
+    }
     if (state === "flowing") return;
     if (state === "behind") {
+      this.#progress?.fellBehind();
       controller.pause();
       relay.onDrain(() => controller.resume());
       return;
@@ -276,24 +311,35 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.#settle(state === "done" ? "relayed" : state);
   }
 
-  #stall(relay: Relay, now: number): Failure | undefined {
-    const { idle } = this.#services.deadlines;
-    if (relay.progressed || this.#controller?.paused) this.#quietSince = now;
-    relay.progressed = false;
-    if (now - this.#quietSince <= idle) return undefined;
-    const fix = "The stream stalled: check that engine's log, or raise --idle-timeout.";
-    return timedOut(this.#rank.engine, "sent no further token", idle, fix);
+  #stall(now: number): Failure | undefined {
+    const { engine } = this.#rank;
+    const { deadlines, connector } = this.#services;
+    if (this.#controller?.paused) this.#quietSince = now;
+    const quietMs = now - this.#quietSince;
+    if (quietMs > deadlines.idle) {
+      const fix = "The stream stalled: check that engine's log, or raise --idle-timeout.";
+      return timedOut(engine, "sent no further token", deadlines.idle, fix);
+    }
+    if (quietMs <= vanishedMs) return undefined;
+    // A host that has lost its power or its network sends no reset.
+    const isUnheard = now - engine.heardAt > vanishedMs + 1000 * (connector.healthSeconds ?? 0);
+    return isUnheard || engine.deaths !== this.#deaths
+      ? engineFailed(engine, "stopped answering in mid-stream", "lost")
+      : undefined;
   }
 
   #reasonToStopWaiting(now: number): Failure | undefined {
-    const { engine } = this.#rank;
-    const { kv, relay } = this.#options;
+    const { engine, progress } = this.#rank;
+    const { kv, work } = this.#options;
     const { missed, ms, fix } = this.#deadline;
-    if (now > this.#dueAt) return timedOut(engine, missed, ms, fix);
+    const mayOutwaitPause =
+      progress.pausedAt + ms > now && now - this.#startedAt < this.#services.deadlines.paused;
+    if (now > this.#dueAt && !mayOutwaitPause) return timedOut(engine, missed, ms, fix);
     if (engine.outage === "silent" && this.#services.fleet.hasUsable(engine.role)) {
       return engineFailed(engine, "stopped answering", "lost");
     }
-    return kv?.loss(now, this.#startedAt, relay !== undefined);
+    if (progress.isStuck && work?.move?.()) return engineFailed(engine, "makes no progress", "stalled");
+    return this.#progress && kv?.loss(now, this.#progress, this.#rank);
   }
 
   #closeIfSafe(now: number): void {
@@ -320,6 +366,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #end(): void {
     if (this.#hasEnded) return;
     this.#hasEnded = true;
+    this.#progress?.end();
     this.#releaseUpload();
     this.#whole?.release();
     this.#relay?.discard();

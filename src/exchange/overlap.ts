@@ -1,11 +1,11 @@
 // The orders in which the prefill leg runs while the decode leg is open.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import type { BodyIndex } from "../api/body-index.ts";
 import { type Params, parseParams } from "../connectors/params/parse.ts";
 import { checkKeys } from "../connectors/params/table.ts";
 import { countBlocks } from "../connectors/prefill-reply.ts";
 import { Fault } from "../faults/fault.ts";
+import { atMost } from "../fleet/at-most.ts";
 import type { Engine } from "../fleet/engine.ts";
 import { inBackground } from "../telemetry/background.ts";
 import { deadlineFor, startAnswer } from "./answer.ts";
@@ -19,7 +19,8 @@ import { Prefilled } from "./prefilled.ts";
 /** The prefill leg's own deadline ends this wait. */
 const whilePrefilling: Deadline = { ms: Number.POSITIVE_INFINITY, missed: "", fix: "" };
 
-const soonMs = 50;
+// How long an answer waits for the prefill's reply. A stream has most need of it at its end.
+const soonMs = { stream: 50, whole: 2000 };
 
 /** Two open legs. The first to fail ends the wait for the other. */
 class Overlap {
@@ -85,7 +86,11 @@ class Overlap {
       failover,
       attempt,
       decode,
-      pairing.answer(params, { deadline, gate: () => this.#prefillReplyIfNeeded() }),
+      pairing.answer(params, {
+        deadline,
+        generates: "after prefill",
+        gate: () => this.#prefillReplyIfNeeded(),
+      }),
     );
     this.#decodeLeg = leg;
     const failure = await result;
@@ -102,14 +107,14 @@ class Overlap {
     return failure;
   }
 
-  /** The answer takes the prompt's logprobs from the prefill's reply, and its cache hits if they come soon. */
+  /** The answer takes what it asked for of the prompt from the prefill's reply, and the rest if it comes soon. */
   #prefillReplyIfNeeded(): Promise<unknown> | undefined {
     const { generation, call } = this.#pairing;
     if (!this.#prefillLeg) return undefined;
-    if (generation.needsInputLogprobs) return this.#prefillEnded;
+    if (generation.needsInputLogprobs || generation.needsRoutedExperts) return this.#prefillEnded;
     return call.services.connector.limitsOwnPrefill
       ? undefined
-      : Promise.race([this.#prefillEnded, sleep(soonMs)]);
+      : atMost(call.record.stream ? soonMs.stream : soonMs.whole, this.#prefillEnded as Promise<void>);
   }
 
   #failDecode(failure: Failure): void {
@@ -129,25 +134,30 @@ function stranded({ call, prefill }: Pairing): number[] {
   return recent;
 }
 
+type BothParams = Readonly<Record<"prefill" | "decode", Params>>;
+
 /** Whether a sequential connector's legs may overlap, when nothing can check the prefill before the decode. */
-export function canOverlap(pairing: Pairing): boolean {
+function canOverlap(pairing: Pairing): boolean {
   const { call, generation } = pairing;
   const { connector, dispatch } = call.services;
-  if (
-    dispatch !== "concurrent" ||
-    call.check ||
-    !connector.concurrentParams ||
-    call.record.attempts.length > 1
-  )
-    return false;
+  if (dispatch !== "concurrent" || call.check || call.record.attempts.length > 1) return false;
+  if (generation.hasStopIds && connector.fragileDecode) return false;
   return (
     generation.api.lengthFinish === "sure" && surelyFits(pairing) && stranded(pairing).length < mostStranded
   );
 }
 
-export async function concurrently(pairing: Pairing): Promise<Failure | undefined> {
+/** Undefined where the legs must go one after the other. */
+export function concurrentParamsFor(pairing: Pairing): BothParams | undefined {
   const { connector } = pairing.call.services;
-  const params = connector.concurrentParams?.(pairing) as Record<"prefill" | "decode", Params>;
+  if (!connector.concurrentParams) return undefined;
+  return connector.order === "concurrent" || canOverlap(pairing)
+    ? connector.concurrentParams(pairing)
+    : undefined;
+}
+
+export async function concurrently(pairing: Pairing, params: BothParams): Promise<Failure | undefined> {
+  const { connector } = pairing.call.services;
   const overlap = new Overlap(pairing);
   overlap.sendPrefill(params.prefill);
   const failure = await overlap.sendDecode(params.decode, whilePrefilling);

@@ -2,22 +2,26 @@
 
 import type { Edits } from "../api/body-index.ts";
 import type { Generation, LegContent } from "../api/generation.ts";
+import { type EngineError, ifReadable } from "../api/replies.ts";
 import type { Transfer } from "../connectors/connector.ts";
+import { parseParams } from "../connectors/params/parse.ts";
+import { stopIdsFor } from "../connectors/versions.ts";
 import type { Rank } from "../fleet/engine.ts";
 import type { Booking } from "../scheduler/prefill-queue.ts";
 import type { Stay } from "../scheduler/stay.ts";
 import { inBackground } from "../telemetry/background.ts";
 import type { AttemptRecord } from "../telemetry/record.ts";
-import { type Answer, legRequest, rankHeader, recordEngine } from "./answer.ts";
+import { type Answer, legRequest, rankHeader, recordEngine, workOf } from "./answer.ts";
 import type { Call, Upload } from "./call.ts";
 import type { Failover } from "./failover.ts";
 import type { Failure, Reply } from "./failure.ts";
 import { HeldKv } from "./held-kv.ts";
 import { Leg, type LegRequest } from "./leg.ts";
 import { Prefilled } from "./prefilled.ts";
-import { readerFor } from "./reader.ts";
+import { type Origin, readerFor } from "./reader.ts";
+import { notePromptLengths } from "./same-prompt.ts";
 
-export class Pairing implements Transfer {
+export class Pairing implements Transfer, Origin {
   readonly call: Call;
   readonly failover: Failover;
   readonly generation: Generation;
@@ -75,7 +79,7 @@ export class Pairing implements Transfer {
   latestDecode(): Rank | undefined {
     const { decode, failover } = this;
     if (!this.canMove) return decode;
-    if (decode.engine.outage) return failover.choose("decode");
+    if (decode.engine.outage || decode.progress.activity !== "working") return failover.choose("decode");
     return this.#stay ? this.call.services.scheduler.reconsider(this.#stay, failover) : decode;
   }
 
@@ -89,7 +93,10 @@ export class Pairing implements Transfer {
     const { connector, links } = this.call.services;
     this.decode = decode;
     this.#stay?.moveTo(decode);
-    if (!this.call.check) this.kv.link = links.between(this.prefill.engine, decode.engine);
+    if (!this.call.check) {
+      this.kv.link = links.between(this.prefill.engine, decode.engine);
+      this.kv.link.hasCarried = true;
+    }
     recordEngine(this.attempt, decode);
     this.attempt.advertised = {
       prefill: connector.advertised(this.prefill, "prefill"),
@@ -107,7 +114,7 @@ export class Pairing implements Transfer {
     const request = this.request(upload, connector.limitsOwnPrefill ? "answer" : "prefill", params, rank);
     const onLateReply = (reply: Reply) => {
       upload?.held.retain();
-      this.kv.startHold();
+      this.#startHold(sentAt);
       const releasing = Prefilled.from(this, reply, sentAt)
         .then((late) => late instanceof Prefilled && late.release(upload))
         .finally(() => upload?.held.release());
@@ -115,13 +122,14 @@ export class Pairing implements Transfer {
     };
     const fix = "If the prompt is long or the engine busy, raise --prefill-timeout.";
     const deadline = { ms: deadlines.prefill, missed: "did not finish the prefill", fix };
-    const leg = new Leg(services, this.prefill, request, { deadline, onLateReply, mustFinish });
+    const work = workOf(this.call, this.failover, this.prefill, true, false);
+    const leg = new Leg(services, this.prefill, request, { deadline, work, onLateReply, mustFinish });
     const booking = this.#booking;
     this.#booking = undefined;
     const outcome = leg
       .reply()
       .then((result) => {
-        this.kv.startHold();
+        this.#startHold(sentAt);
         return result.kind ? result : Prefilled.from(this, result.reply, sentAt);
       })
       .finally(() => booking?.end(this.prefilled?.reply));
@@ -140,16 +148,31 @@ export class Pairing implements Transfer {
   }
 
   /** The decode leg that fetches the KV. */
-  answer(params: unknown, options?: Pick<Answer, "deadline" | "gate">): Answer {
+  answer(params: unknown, options?: Pick<Answer, "deadline" | "generates" | "gate">): Answer {
     const { call, generation, kv } = this;
     return {
       path: generation.api.path,
       edits: (upload) => this.#edits(upload, "answer", params),
-      reader: readerFor(call.services.connector, generation, call.check ? undefined : this),
+      reader: readerFor(call.services.connector, generation, this),
+      generates: "from KV",
       isBatch: this.batchSize !== undefined,
       kv,
       ...options,
     };
+  }
+
+  get prefillForCaller(): Origin["prefillForCaller"] {
+    return this.call.check ? undefined : (this.prefilled ?? {});
+  }
+
+  noteDecodeParams(json: Buffer): void {
+    if (this.call.services.connector.showsPinnedAnswer?.(ifReadable(() => parseParams(json)))) {
+      this.decode.engine.report("decode_pins_answers", "its replies offer their KV to a next turn");
+    }
+  }
+
+  notePromptLengths(prefill: number, decode: number): EngineError {
+    return notePromptLengths(this, [prefill, decode]);
   }
 
   /** Whether a decode leg failed in a way that left the prefill's KV pinned and its parameters unspent. */
@@ -165,18 +188,25 @@ export class Pairing implements Transfer {
     if (kind === "broken" || kind === "timeout") this.failover.avoid.add(this.prefill.engine);
   }
 
+  /** A reply that was held up on its way is older than it looks, and so is its lease. */
+  #startHold(sentAt: number): void {
+    this.kv.startHold(Math.max(sentAt, this.prefill.engine.earliestSendTime(performance.now())));
+  }
+
   #requestId(kind: LegContent["kind"]): string {
     const id = this.attempt.engine_request_id;
     return kind === "release" && !this.call.services.connector.matchesByRequestId ? `${id}-release` : id;
   }
 
   #edits({ body }: Upload, kind: LegContent["kind"], params: unknown): Edits {
-    const { ownedMembers, requestId } = this.call.services.connector;
+    const { ownedMembers, requestId, fragileDecode } = this.call.services.connector;
+    const showsStopIds = kind === "prefill" && fragileDecode && this.generation.hasStopIds;
     const edits = this.generation.api.edits(body, {
       kind,
       params: ownedMembers ? undefined : params,
       requestId: this.#requestId(kind),
       holder: requestId ? undefined : this.decode.engine.name,
+      stopIds: showsStopIds ? stopIdsFor(this.prefill.engine.version) : undefined,
     });
     if (!ownedMembers) return edits;
     return {

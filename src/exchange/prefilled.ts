@@ -1,25 +1,27 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { BodyIndex } from "../api/body-index.ts";
+import { hasRoutedExperts, indexOf } from "../api/prompt-outputs.ts";
 import { errorIn, ifReadable, objectsIn, type PrefillReply, readPrefillReply } from "../api/replies.ts";
 import type { Handoff } from "../connectors/connector.ts";
 import { problem } from "../faults/problem.ts";
 import type { Rank } from "../fleet/engine.ts";
 import { checkIntervalMs } from "../fleet/monitor.ts";
 import { inBackground } from "../telemetry/background.ts";
-import { rankHeader } from "./answer.ts";
+import { rankHeader, workOf } from "./answer.ts";
 import { msSince, type Upload } from "./call.ts";
 import { badPrefillReply, embeddedError, type Failure, type Reply } from "./failure.ts";
 import { exceedsContext } from "./fit.ts";
 import { Leg } from "./leg.ts";
 import type { Pairing } from "./pairing.ts";
+import { rendersAlike } from "./same-prompt.ts";
 
 type UsableHandoff = Exclude<Handoff, { kind: "invalid" }>;
 
 /** A finished prefill whose reply has been checked. Its KV must be either offered or released. */
 export class Prefilled {
   readonly reply: PrefillReply;
-  /** Each prompt's `meta_info`, by its place in the batch, where the answer needs it. */
-  readonly promptDetails = new Map<number, BodyIndex | undefined>();
+  /** The objects of the reply that the answer needs, by their prompt's place in the batch. */
+  promptOutputs: Map<number, BodyIndex[]> | undefined;
   readonly #pairing: Pairing;
   readonly #handoff: UsableHandoff;
   #isReleased = false;
@@ -62,19 +64,19 @@ export class Prefilled {
     if (!last) return undefined;
     const reply = readPrefillReply(generation.api.dialect, last);
     const handoff = call.services.connector.handoff(pairing, reply);
+    if ("reported" in handoff) prefill.reported = handoff.reported;
     if (handoff.kind === "invalid") return badPrefillReply(prefill.engine, handoff.problems);
-    if (handoff.kind === "transfer") {
-      prefill.reported = handoff.reported;
-      if (handoff.blocks) prefill.engine.blockSize.count(handoff.blocks);
-    }
+    if (handoff.kind === "transfer" && handoff.blocks) prefill.engine.blockSize.count(handoff.blocks);
     if (handoff.kind !== "delivered")
       for (const warning of handoff.warnings ?? []) prefill.engine.warnOnce(warning);
 
     if (call.check) call.check.prefillReply = last;
     const prefilled = new Prefilled(pairing, reply, handoff);
-    for (const [position, object] of generation.needsInputLogprobs ? objects.entries() : []) {
-      const index = body[0] === 0x5b ? position : Number(object.value("index") ?? 0);
-      if (!prefilled.promptDetails.has(index)) prefilled.promptDetails.set(index, object.object("meta_info"));
+    for (const [position, object] of objects.entries()) {
+      if (!generation.needsInputLogprobs && !hasRoutedExperts(object)) continue;
+      const index = body[0] === 0x5b ? position : indexOf(object);
+      prefilled.promptOutputs ??= new Map();
+      prefilled.promptOutputs.set(index, [...(prefilled.promptOutputs.get(index) ?? []), object]);
     }
     return prefilled;
   }
@@ -131,10 +133,17 @@ export class Prefilled {
       const offer = this.offer(decode, 1);
       if (!("params" in offer)) continue;
       isHopeless = false;
-      if (decode.engine.outage) continue;
+      // A stalled engine might read the KV late, and one with another template would read it for another prompt.
+      if (
+        decode.engine.outage ||
+        decode.progress.activity !== "working" ||
+        !rendersAlike(pairing, decode.engine)
+      )
+        continue;
       const request = pairing.request(upload, "release", offer.params, rankHeader(decode));
-      const deadline = { ms: services.deadlines.kvHold, missed: "did not release the KV", fix: "" };
-      const leg = new Leg(services, decode, request, { deadline, kv });
+      const deadline = { ms: kv.lease.ms, missed: "did not release the KV", fix: "" };
+      const work = { ...workOf(call, failover, decode, false, false), move: undefined };
+      const leg = new Leg(services, decode, request, { deadline, work, kv });
       leg.detach();
       attempt.release_leg = true;
       services.metrics.releases.inc();

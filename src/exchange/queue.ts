@@ -1,5 +1,5 @@
-// The two waits before an engine is asked: for a place in flight, and for a prefill engine to have room.
-// They share --queue-timeout and --max-queued.
+// The waits before an engine is asked: for a place in flight, for a paused decode engine to resume, and for a
+// prefill engine to have room. They share --queue-timeout and --max-queued.
 
 import { Fault } from "../faults/fault.ts";
 import type { Rank } from "../fleet/engine.ts";
@@ -31,6 +31,21 @@ export function waitForPlace(call: Call): Promise<boolean> {
       },
     );
     admission.enqueue(onTurn);
+  });
+}
+
+/** Resolves once `isPaused` is false, or the call has stopped. */
+export function waitWhilePaused(call: Call, isPaused: () => boolean): Promise<void> {
+  const { admission, watchdog } = call.services;
+  admission.paused++;
+  return new Promise((resolve) => {
+    const watch = watchdog.add({ review: () => isPaused() || end(undefined) });
+    const end = startWaiting(call, "resume the decode engines, which are paused or frozen", undefined, () => {
+      admission.paused--;
+      watchdog.delete(watch);
+      resolve();
+    });
+    if (admission.isOverfull) call.stop(queueFull());
   });
 }
 
@@ -73,14 +88,16 @@ function startWaiting<Result>(call: Call, fix: string, ifStopped: Result, onEnd:
   const limitMs = services.deadlines.queue;
   const startedAt = performance.now();
   const waitedMs = record.queue_ms ?? 0;
-  const giveUp = () =>
-    call.stop(
-      new Fault(
-        "engine_timeout",
-        `The request waited ${limitMs / 1000} s in the queue. Add engines, or ${fix}.`,
-      ),
-    );
-  const timer = Number.isFinite(limitMs) ? setTimeout(giveUp, Math.max(0, limitMs - waitedMs)) : undefined;
+  const giveUp = () => {
+    const now = performance.now();
+    // The wait starts again when paused engines resume, unless the operator has bounded it.
+    const leftMs =
+      Math.min(services.fleet.pausedAt + limitMs, startedAt - waitedMs + services.deadlines.paused) - now;
+    const message = `The request waited ${limitMs / 1000} s in the queue. Add engines, or ${fix}.`;
+    if (leftMs > 1) timer = setTimeout(giveUp, leftMs);
+    else call.stop(new Fault("engine_timeout", message));
+  };
+  let timer = Number.isFinite(limitMs) ? setTimeout(giveUp, Math.max(0, limitMs - waitedMs)) : undefined;
   const end = (result: Result) => {
     clearTimeout(timer);
     call.waitingOn = undefined;

@@ -3,10 +3,20 @@
 import type { BodyIndex } from "../api/body-index.ts";
 import type { Dialect } from "../api/dialect.ts";
 import type { Generation } from "../api/generation.ts";
-import { editsForCaller, type ReplyReader } from "../api/replies.ts";
-import { withInputLogprobs } from "../api/routes/sglang.ts";
+import { hasRoutedExperts, indexOf, promptOutputEdits } from "../api/prompt-outputs.ts";
+import { type EngineError, editsForCaller, promptTokensIn, type ReplyReader } from "../api/replies.ts";
 import type { Connector } from "../connectors/connector.ts";
 import type { Prefilled } from "./prefilled.ts";
+
+/** The attempt that an answer's KV came from. */
+export interface Origin {
+  /** Empty while the prefill's reply is still on its way. Unset for a check, which sees replies as they are. */
+  readonly prefillForCaller: Partial<Pick<Prefilled, "reply" | "promptOutputs">> | undefined;
+  /** Sees the parameters of a decode engine's reply. */
+  noteDecodeParams(json: Buffer): void;
+  /** The engines counted different prompts, so the answer is wrong. */
+  notePromptLengths(prefill: number, decode: number): EngineError;
+}
 
 const edited = (reply: BodyIndex, edits: Record<string, unknown>) =>
   Object.keys(edits).length > 0 ? reply.edit(edits) : [reply.bytes];
@@ -15,14 +25,15 @@ export function plainReader(dialect: Dialect): ReplyReader {
   return { dialect, edit: (reply) => edited(reply, editsForCaller(reply, dialect)) };
 }
 
-/** `transfer` is there when the KV came from a prefill engine, whose reply may still be on its way. */
 export function readerFor(
   { cutShort, limitsOwnPrefill }: Connector,
-  { api: { dialect }, stops, needsInputLogprobs }: Generation,
-  transfer?: { readonly prefilled: Prefilled | undefined },
+  { api: { dialect }, stops, needsInputLogprobs, batch }: Generation,
+  origin?: Origin,
 ): ReplyReader {
   // The same word is a sound stop_reason when it is one of the caller's own stops.
   const marker = cutShort && !stops?.includes(cutShort.stopReason) ? cutShort : undefined;
+  // The events of a batch may each count one prompt, or all.
+  const isOnePrompt = (batch?.size ?? 1) === 1;
   return {
     dialect,
     editsEveryEvent: needsInputLogprobs,
@@ -30,13 +41,19 @@ export function readerFor(
       if (marker && stoppedBy(reply, marker.stopReason)) {
         return { status: undefined, type: "cut_short", message: marker.message };
       }
+      const params = reply.raw("kv_transfer_params");
+      if (params) origin?.noteDecodeParams(params);
+      const prefill = origin?.prefillForCaller;
+      if (!origin || !prefill) return edited(reply, editsForCaller(reply, dialect));
+
+      const prefilled = isOnePrompt && prefill.reply?.promptTokens;
+      const decoded = prefilled && promptTokensIn(reply, dialect);
+      if (decoded && decoded !== prefilled) return origin.notePromptLengths(prefilled, decoded);
       // An engine that limits its own prefill also passes its cache hits on by itself.
-      const prefill = transfer && !limitsOwnPrefill ? (transfer.prefilled?.reply ?? {}) : undefined;
-      const edits = editsForCaller(reply, dialect, prefill);
-      if (needsInputLogprobs) {
-        const index = position ?? Number(reply.value("index") ?? 0);
-        const merged = withInputLogprobs(reply, transfer?.prefilled?.promptDetails.get(index));
-        if (merged) edits.meta_info = merged;
+      const edits = editsForCaller(reply, dialect, limitsOwnPrefill ? undefined : (prefill.reply ?? {}));
+      if (needsInputLogprobs || hasRoutedExperts(reply)) {
+        const outputs = prefill.promptOutputs?.get(position ?? indexOf(reply)) ?? [];
+        Object.assign(edits, promptOutputEdits(reply, outputs));
       }
       return edited(reply, edits);
     },

@@ -17,7 +17,7 @@ export type RelayState = "flowing" | "behind" | "done" | Failure;
 /** Passes an engine's events to the caller. Nothing is sent until the first event that is not an error. */
 export class Relay {
   started = false;
-  /** Set by each token, and cleared by whoever watches for a stall. */
+  /** Set by each token, and cleared by whoever has noted it. */
   progressed = false;
   readonly #engine: Engine;
   readonly #options: RelayOptions;

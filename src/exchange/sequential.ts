@@ -4,6 +4,7 @@ import { type Answer, answerFrom, plainAnswer } from "./answer.ts";
 import { engineFailed, type Failure } from "./failure.ts";
 import type { Pairing } from "./pairing.ts";
 import { Prefilled } from "./prefilled.ts";
+import { comparePrompts, rendersAlike } from "./same-prompt.ts";
 
 export async function sequentially(pairing: Pairing): Promise<Failure | undefined> {
   const { failover, prefill, decode } = pairing;
@@ -40,6 +41,15 @@ async function runDecode(pairing: Pairing, prefilled: Prefilled): Promise<Failur
       return call.stopped ?? failure ?? failover.noEngine("decode");
     }
     if (decode !== pairing.decode) pairing.moveTo(decode);
+    failure = rendersAlike(pairing, decode.engine) ? undefined : await comparePrompts(pairing);
+    if (failure?.engine === decode.engine && decode.engine.outage && pairing.canMove) {
+      failover.note(failure);
+      continue;
+    }
+    if (failure) {
+      prefilled.release(call.upload);
+      return failure;
+    }
     if (kv.wouldFreezeReceiver) {
       return engineFailed(decode.engine, "may have lost the KV that was pushed to it", "lost");
     }

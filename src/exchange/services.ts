@@ -21,6 +21,10 @@ export interface Deadlines {
   readonly heartbeat: number;
   /** How long a prefill engine keeps KV that nobody has fetched. */
   readonly kvHold: number;
+  /** Whether the operator said so, or it is the connector's default. */
+  readonly isKvHoldGiven: boolean;
+  /** How long a wait may be put off for paused engines: the least of the operator's own limits. */
+  readonly paused: number;
 }
 
 /** What every request shares. */

@@ -7,9 +7,10 @@ import { ask } from "./direct.ts";
 import type { Attempt } from "./exchange.ts";
 import type { Failover } from "./failover.ts";
 import type { Failure } from "./failure.ts";
-import { canOverlap, concurrently, decodeFirst } from "./overlap.ts";
+import { concurrently, concurrentParamsFor, decodeFirst } from "./overlap.ts";
 import { Pairing } from "./pairing.ts";
-import { bookPrefill } from "./queue.ts";
+import { bookPrefill, waitWhilePaused } from "./queue.ts";
+import { comparePrompts, rendersAlike } from "./same-prompt.ts";
 import { sequentially } from "./sequential.ts";
 
 // Read where it is used, because a frame that kept it would keep the body for as long as the stream.
@@ -23,8 +24,14 @@ export function split(generation: Generation): Attempt {
   };
 
   return async (call, failover) => {
-    const { scheduler, fallsBack } = call.services;
+    const { scheduler, connector, fallsBack } = call.services;
+    if (failover.awaitsDecode()) await waitWhilePaused(call, () => failover.awaitsDecode());
+    if (call.stopped) return call.stopped;
+
     failover.wantOne();
+    const lastResort =
+      failover.outlastsLeases && connector.takesPlainRequest ? failover.choose("decode") : undefined;
+    if (lastResort) return alone(call, failover, lastResort, "kv_expired");
     const local = failover.named ? undefined : scheduler.chooseForLocalPrefill(jobOf(call), failover);
     if (local) return alone(call, failover, local, "local_prefill");
 
@@ -41,7 +48,8 @@ export function split(generation: Generation): Attempt {
 
     failover.wantOne();
     const hasPrefill = failover.peek("prefill") !== undefined;
-    const standIn = fallsBack && !failover.named ? failover.choose("decode") : undefined;
+    const mayBeAlone = fallsBack || (connector.takesPlainRequest && failover.blockage()?.sparesDecode);
+    const standIn = mayBeAlone && !failover.named ? failover.choose("decode") : undefined;
     if (standIn) return alone(call, failover, standIn, hasPrefill ? "link_broken" : "no_prefill_engine");
     return failover.noEngine(hasPrefill ? "decode" : "prefill");
   };
@@ -50,10 +58,12 @@ export function split(generation: Generation): Attempt {
 /** Sends a pair its legs, in the order that the connector needs. */
 export async function sendLegs(pairing: Pairing): Promise<Failure | undefined> {
   const { order } = pairing.call.services.connector;
-  const overlaps = order === "concurrent" || canOverlap(pairing);
-  const send = order === "decode first" ? decodeFirst : overlaps ? concurrently : sequentially;
   try {
-    return await send(pairing);
+    const failure = !rendersAlike(pairing, pairing.decode.engine) && (await comparePrompts(pairing));
+    if (failure) return failure;
+    if (order === "decode first") return await decodeFirst(pairing);
+    const params = concurrentParamsFor(pairing);
+    return await (params ? concurrently(pairing, params) : sequentially(pairing));
   } finally {
     pairing.end();
   }

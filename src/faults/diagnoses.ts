@@ -91,6 +91,7 @@ export const causesOf: Readonly<Partial<Record<DiagnosisCode, readonly Diagnosis
     "transfer_params_incomplete",
     "moriio_handshake_failed",
   ],
+  block_counts_differ: ["chat_templates_differ", "tokenizers_differ"],
   kv_read_after_release: ["kv_never_collected"],
   wrong_interface: ["variable_ignored"],
   address_only_local: ["variable_ignored"],

@@ -2,10 +2,14 @@ import { buildConnector, Pool } from "undici";
 import type { EngineAddress } from "../address.ts";
 import type { FoundRank, Peer, PeerEngine, PeerSettings, Role } from "../connectors/connector.ts";
 import type { Params } from "../connectors/params/parse.ts";
+import { type DiagnosisCode, diagnose } from "../faults/diagnoses.ts";
 import { inBackground } from "../telemetry/background.ts";
 import type { Logger } from "../telemetry/log.ts";
 import { BlockSizeEvidence } from "./block-size.ts";
 import { ModelList } from "./models.ts";
+import { errorCode, isReset } from "./probe.ts";
+import { Progress } from "./progress.ts";
+import { Rendering } from "./rendering.ts";
 
 export interface EngineSpec extends PeerEngine {
   readonly name: string;
@@ -28,6 +32,19 @@ export const keepAlive = { keepAliveTimeout: 2500, keepAliveMaxTimeout: 2500 };
 // How long an engine that failed a request, which another then served, is passed over between trials.
 const restMs = 1000;
 
+// Checks are answered twice a second, so after this long the engine, the network or the proxy was held up.
+const silenceMs = 1500;
+// What was held up arrives within this long of the silence's end.
+const backlogMs = 1000;
+
+/** A decode engine's running totals, over all its ranks. */
+export interface KvCounters {
+  readonly computed: number;
+  readonly transferred: number;
+  /** Only NIXL counts these. */
+  readonly failedTransfers: number | undefined;
+}
+
 /** What a rank's /metrics last said. */
 export interface Gauges {
   readonly waiting: number;
@@ -42,6 +59,7 @@ export interface Gauges {
 export class Rank implements Peer {
   readonly engine: Engine;
   readonly rank: number;
+  readonly progress = new Progress();
   engineId: string | undefined;
   workerHosts: readonly string[] | undefined;
   workerPorts: readonly number[] | undefined;
@@ -71,6 +89,15 @@ export class Engine implements EngineSpec {
   readonly settings: PeerSettings;
   readonly url: string;
   readonly models = new ModelList(this);
+  readonly rendering = new Rendering(this);
+  /** The faults that it shows and that do not keep it from serving, each with what was seen. */
+  readonly findings = new Map<DiagnosisCode, string>();
+  version: readonly number[] | undefined;
+  /** Whether its version answers a failed transfer as if it had the KV. */
+  hidesFailedTransfers = false;
+  /** How long it says that it holds unfetched KV. */
+  statedHoldMs: number | undefined;
+  kvCounters: KvCounters | undefined;
   blockSize = new BlockSizeEvidence();
   pool: Pool;
   ranks: readonly Rank[];
@@ -84,6 +111,10 @@ export class Engine implements EngineSpec {
   silentChecks = 0;
   /** Connections made so far. A restart cannot go unnoticed by this count. */
   connections = 0;
+  /** Outages, and connections that it ended. Unlike `connections`, this stands still while it merely gets busier. */
+  disconnects = 0;
+  /** When it last sent anything. */
+  heardAt = performance.now();
   /** The local address of the latest connection to it. */
   facingAddress: string | undefined;
   /** When the latest leg that it has answered was sent. Earlier ones are not waiting for their turn. */
@@ -101,6 +132,7 @@ export class Engine implements EngineSpec {
   readonly #options: EngineOptions;
   readonly #warned = new Set<string>();
   #restUntil: number | undefined;
+  #silence = { from: 0, to: Number.NEGATIVE_INFINITY };
 
   constructor({ name, role, address, settings }: EngineSpec, options: EngineOptions) {
     this.name = name;
@@ -124,6 +156,10 @@ export class Engine implements EngineSpec {
     return !this.outage && !this.isDraining && this.detachedLegs < this.#options.maxDetachedLegs;
   }
 
+  get isStalled(): boolean {
+    return this.ranks.some(({ progress }) => progress.activity !== "working");
+  }
+
   /** Whether stopping it would harm no request. */
   get isIdle(): boolean {
     return this.load === 0 && this.transfers === 0;
@@ -135,13 +171,30 @@ export class Engine implements EngineSpec {
     return this.#restUntil !== undefined && now < this.#restUntil;
   }
 
+  /** Notes that something has come from it, and gives the earliest time at which that can have been sent. */
+  hear(now: number): number {
+    if (now - this.heardAt > silenceMs) this.#silence = { from: this.heardAt, to: now };
+    this.heardAt = now;
+    this.silentChecks = 0;
+    return this.earliestSendTime(now);
+  }
+
+  /** For what has just come from it. */
+  earliestSendTime(now: number): number {
+    return now - this.#silence.to < backlogMs ? this.#silence.from : now;
+  }
+
   markUp(): void {
     if (this.outage) this.#options.logger.info({ engine: this.name, url: this.url }, "engine is up");
     this.outage = undefined;
   }
 
   markOut(outage: Outage, reason: string): void {
-    if (outage === "gone" && this.outage !== "gone") this.deaths++;
+    if (outage === "gone" && this.outage !== "gone") {
+      this.deaths++;
+      this.findings.clear();
+    }
+    if (!this.outage) this.disconnects++;
     if (!this.outage || reason !== this.reason) {
       this.#options.logger.warn({ engine: this.name, url: this.url }, `engine is out: ${reason}`);
     }
@@ -161,6 +214,9 @@ export class Engine implements EngineSpec {
     if (hasRestarted && this.outage !== "gone") this.deaths++;
     if (changed.length > 0)
       this.#options.logger.info({ engine: this.name, ranks: changed }, "engine ids found");
+    const { dp_size = 0 } = this.settings;
+    if (found.length >= dp_size) this.findings.delete("ranks_missing");
+    else this.report("ranks_missing", `its /query lists ${found.length} of ${dp_size} ranks`);
     this.ranks = found.map(({ rank, ...facts }) =>
       Object.assign(known.get(rank) ?? new Rank(this, rank), facts),
     );
@@ -186,6 +242,16 @@ export class Engine implements EngineSpec {
     this.#restUntil = undefined;
   }
 
+  report(code: DiagnosisCode, evidence: string): void {
+    if (this.findings.has(code)) return;
+    this.findings.set(code, evidence);
+    const { cause, fix } = diagnose(code);
+    this.#options.logger.warn(
+      { engine: this.name, url: this.url, code },
+      `${this.name}: ${evidence}. ${cause} ${fix}`,
+    );
+  }
+
   warnOnce(message: string): void {
     // The bound keeps an engine that reports ever-changing values from growing the set.
     if (this.#warned.has(message) || this.#warned.size >= 32) return;
@@ -204,6 +270,9 @@ export class Engine implements EngineSpec {
         done(...result);
       });
     // Deadlines are the exchange's, and admission is the scheduler's.
-    return new Pool(this.address.origin, { ...keepAlive, connect, headersTimeout: 0, bodyTimeout: 0 });
+    const pool = new Pool(this.address.origin, { ...keepAlive, connect, headersTimeout: 0, bodyTimeout: 0 });
+    return pool.on("disconnect", (_origin, _targets, error) => {
+      if (isReset(errorCode(error))) this.disconnects++;
+    });
   }
 }

@@ -11,8 +11,6 @@ export interface FleetOptions extends EngineOptions {
   /** Undefined for a guard, which makes no transfers of its own. */
   readonly connector: Connector | undefined;
   readonly authorization: string | undefined;
-  /** Whether the policy has a use for the engines' /metrics. */
-  readonly readsGauges: boolean;
 }
 
 /** An engine that the fleet should have. */
@@ -116,6 +114,18 @@ export class Fleet {
     return this.engines.some((engine) => engine.role === role && engine.usable);
   }
 
+  /** When all the usable engines of some role were last paused. */
+  get pausedAt(): number {
+    const ofRole = (role: Role) => {
+      const ranks = this.engines.flatMap((engine) =>
+        engine.role === role && engine.usable ? engine.ranks : [],
+      );
+      const times = ranks.map(({ progress }) => progress.pausedAt);
+      return times.length > 0 ? times.reduce((a, b) => Math.min(a, b)) : Number.NEGATIVE_INFINITY;
+    };
+    return Math.max(ofRole("prefill"), ofRole("decode"));
+  }
+
   /** The roles that have no usable engine. A guard needs only its own engine's. */
   missingRoles(): Role[] {
     const roles: Role[] = this.#options.connector
@@ -189,6 +199,9 @@ export class Fleet {
     if (connector && !engine.outage) warnIfUnreachable(connector, engine, this.engines);
   }
 }
+
+export const stallReason =
+  "it has work and makes no progress, so it may be paused or frozen. It gets no more while another can serve";
 
 export function whyUnusable({ outage, reason, isDraining }: Engine): string {
   if (outage) return isDraining ? `it is draining, and ${reason}` : reason;

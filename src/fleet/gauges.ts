@@ -1,7 +1,8 @@
-// Keeps each rank's load and cache size up to date from vLLM's /metrics.
+// Keeps each rank's load, progress and cache size up to date from vLLM's /metrics.
 
-import type { Engine, Gauges, Rank } from "./engine.ts";
+import type { Engine, Gauges, KvCounters, Rank } from "./engine.ts";
 import { EngineMetrics } from "./engine-metrics.ts";
+import type { Census } from "./progress.ts";
 
 const retryMs = 5000;
 
@@ -20,35 +21,62 @@ export class GaugeReader {
     if (performance.now() < this.#nextAt) return;
     this.#nextAt = Number.POSITIVE_INFINITY;
     const engine = this.#engine;
-    const before = engine.ranks.map((rank) => ({ rank, ended: rank.legsEver - rank.load }));
+    const startedAt = performance.now();
+    const before = engine.ranks.map((rank) => ({
+      rank,
+      ended: rank.legsEver - rank.load,
+      endCensus: rank.progress.startCensus(startedAt),
+    }));
     const metrics = await EngineMetrics.of(engine, this.#authorization);
-    // Any leg of ours that was open at some time during the read may be in the engine's count.
-    for (const { rank, ended } of before)
-      rank.gauges = metrics && gaugesOf(rank, metrics, rank.legsEver - ended);
-    this.#nextAt = engine.ranks.some(({ gauges }) => gauges) ? 0 : performance.now() + retryMs;
+    for (const { rank, ended, endCensus } of before) {
+      const census = metrics && censusOf(rank, metrics);
+      endCensus(census);
+      // Any leg of ours that was open at some time during the read may be in the engine's count.
+      rank.gauges = census && gaugesOf(census, cacheTokensOf(engine, metrics), rank.legsEver - ended);
+    }
+    engine.kvCounters = engine.role === "decode" ? kvCountersOf(metrics) : undefined;
+    const isOfUse = engine.kvCounters || engine.ranks.some(({ gauges }) => gauges);
+    this.#nextAt = isOfUse ? 0 : performance.now() + retryMs;
   }
 }
 
-const total = (values: readonly number[]) => values.reduce((sum, value) => sum + value, 0);
+const total = (values: readonly number[]) =>
+  values.length > 0 ? values.reduce((sum, value) => sum + value) : undefined;
 
-function gaugesOf({ engine, rank }: Rank, metrics: EngineMetrics, ownLegs: number): Gauges | undefined {
+function censusOf({ engine, rank }: Rank, metrics: EngineMetrics): Census {
   // An engine with one known rank may have more, and balances them by itself.
   const valuesOf = (name: string) =>
     metrics
       .samples(`vllm:${name}`)
       .filter(({ labels }) => engine.ranks.length === 1 || labels.engine === String(rank))
       .map(({ value }) => value);
-  const waiting = valuesOf("num_requests_waiting");
-  const requests = [...waiting, ...valuesOf("num_requests_running")];
   const usages = [...valuesOf("kv_cache_usage_perc"), ...valuesOf("gpu_cache_usage_perc")];
-  const cacheTokens = cacheTokensOf(engine, metrics);
-  if (requests.length + usages.length === 0 && !cacheTokens) return undefined;
+  const usage = total(usages);
   return {
-    waiting: total(waiting),
-    foreignLegs: requests.length > 0 ? Math.max(0, total(requests) - ownLegs) : undefined,
-    kvUsage: usages.length > 0 ? total(usages) / usages.length : undefined,
-    cacheTokens,
+    tokens: total(valuesOf("generation_tokens_total")),
+    running: total(valuesOf("num_requests_running")),
+    waiting: total(valuesOf("num_requests_waiting")),
+    kvUsage: usage && usage / usages.length,
   };
+}
+
+function gaugesOf(
+  { running, waiting, kvUsage }: Census,
+  cacheTokens: number | undefined,
+  ownLegs: number,
+): Gauges | undefined {
+  const hasRequests = (running ?? waiting) !== undefined;
+  if (!hasRequests && kvUsage === undefined && !cacheTokens) return undefined;
+  const foreignLegs = hasRequests ? Math.max(0, (running ?? 0) + (waiting ?? 0) - ownLegs) : undefined;
+  return { waiting: waiting ?? 0, foreignLegs, kvUsage, cacheTokens };
+}
+
+export function kvCountersOf(metrics: EngineMetrics | undefined): KvCounters | undefined {
+  const tokensFrom = (source: string) => metrics?.sum("vllm:prompt_tokens_by_source_total", { source });
+  const computed = tokensFrom("local_compute");
+  if (computed === undefined) return undefined;
+  const failedTransfers = metrics?.sum("vllm:nixl_num_failed_transfers_total");
+  return { computed, transferred: tokensFrom("external_kv_transfer") ?? 0, failedTransfers };
 }
 
 function cacheTokensOf({ ranks, blockSize }: Engine, metrics: EngineMetrics): number | undefined {

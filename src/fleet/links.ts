@@ -6,13 +6,25 @@ import type { Engine } from "./engine.ts";
 export type LinkState = "proven" | "broken" | "unverified";
 
 export interface LinkFault {
-  /** What a request on the link meets. */
-  readonly sign: "hang" | "error" | "garbage" | "recompute";
+  /** What a request on the link meets. `unchecked` is garbage if its transfer should fail. */
+  readonly sign: "hang" | "error" | "garbage" | "recompute" | "prompt" | "unchecked";
   readonly code: DiagnosisCode;
   readonly facts: Facts;
   /** The decode engine has scheduled every leg whose stream had opened by this time. */
   readonly scheduledBefore?: number | undefined;
 }
+
+export interface PromptFault extends LinkFault {
+  readonly evidence: readonly string[];
+}
+
+export interface Blockage {
+  readonly message: string;
+  /** Whether a plain script's requests would be answered, so that a decode engine alone must serve them. */
+  readonly sparesDecode: boolean;
+}
+
+const hiddenFailures: LinkFault = { sign: "unchecked", code: "failed_transfers_hidden", facts: {} };
 
 export interface Verdict {
   readonly state: LinkState;
@@ -37,6 +49,10 @@ export class Link {
   suspicion: Suspicion | undefined;
   /** When the latest leg that is known to have got its KV was sent. */
   workedAt = Number.NEGATIVE_INFINITY;
+  /** Whether a caller's request has been sent over it. */
+  hasCarried = false;
+  /** Two replies that counted one chat differently, where the engines cannot be asked how they render one. */
+  chatLengths: { readonly summary: string; readonly disconnects: number } | undefined;
 
   constructor(prefill: Engine, decode: Engine) {
     this.prefill = prefill;
@@ -64,7 +80,13 @@ export class Links {
   readonly #byEngine = new Map<Engine, Map<Engine, Link>>();
   /** The fault of each engine whose unchecked links are taken to be broken like its others. */
   readonly #presumed = new Map<Engine, LinkFault>();
+  readonly #trustsTransfers: boolean;
   #hasFaults = false;
+
+  /** `trustsTransfers` lets requests be split on engines that hide a failed transfer. */
+  constructor(trustsTransfers: boolean) {
+    this.#trustsTransfers = trustsTransfers;
+  }
 
   between(prefill: Engine, decode: Engine): Link {
     const known = this.find(prefill, decode);
@@ -87,30 +109,64 @@ export class Links {
     return [...this.#byEngine.keys()].flatMap((engine) => (engine.role === "prefill" ? this.of(engine) : []));
   }
 
+  /** Why KV does not move between the two. */
   faultOf(prefill: Engine, decode: Engine): LinkFault | undefined {
     if (!this.#hasFaults) return undefined;
     const verdict = this.find(prefill, decode)?.verdict;
     return verdict ? verdict.fault : (this.#presumed.get(decode) ?? this.#presumed.get(prefill));
   }
 
-  /** The diagnosis, if usable engines suit each other and every link between them is broken. */
-  explainNone(
+  /** Why a request must not be split between the two. */
+  faultFor(prefill: Engine, decode: Engine, isChat: boolean): LinkFault | undefined {
+    const fault = this.faultOf(prefill, decode);
+    if (fault) return fault;
+    if ((prefill.hidesFailedTransfers || decode.hidesFailedTransfers) && !this.#trustsTransfers)
+      return hiddenFailures;
+    // Readings that cannot be compared are taken again before a leg is sent.
+    const isInDoubt =
+      !prefill.rendering.isComparableTo(decode.rendering) &&
+      prefill.rendering.firstDifference(decode.rendering) >= 0;
+    const differing = isInDoubt ? undefined : this.promptFaultOf(prefill, decode);
+    return differing && (isChat || differing.code === "tokenizers_differ") ? differing : undefined;
+  }
+
+  /** How the two were last seen to make different prompts of one request. */
+  promptFaultOf(prefill: Engine, decode: Engine): PromptFault | undefined {
+    const difference = prefill.rendering.differenceFrom(decode.rendering, prefill.name, decode.name);
+    const lengths = difference ? undefined : this.find(prefill, decode)?.chatLengths;
+    const isCurrent = lengths?.disconnects === prefill.disconnects + decode.disconnects;
+    const value = difference?.summary ?? (isCurrent ? lengths.summary : undefined);
+    if (!value) return undefined;
+    const code = difference?.isOnlyChat === false ? "tokenizers_differ" : "chat_templates_differ";
+    return { sign: "prompt", code, facts: { value }, evidence: [value, ...(difference?.excerpts ?? [])] };
+  }
+
+  /** Undefined for a link of which nothing is known. */
+  stateOf({ prefill, decode, verdict }: Link): LinkState | undefined {
+    return this.promptFaultOf(prefill, decode) ? "broken" : verdict?.state;
+  }
+
+  /** One of their faults, if usable engines suit each other and a request can be split between no two. */
+  blockage(
     engines: readonly Engine[],
     suits: (prefill: Engine, decode: Engine) => boolean,
-  ): string | undefined {
-    if (!this.#hasFaults) return undefined;
+    isChat: boolean,
+  ): Blockage | undefined {
     const usable = (role: Engine["role"]) =>
       engines.filter((engine) => engine.role === role && engine.usable);
     const decodes = usable("decode");
-    let first: string | undefined;
+    let found: Blockage | undefined;
     for (const prefill of usable("prefill")) {
       for (const decode of decodes.filter((each) => suits(prefill, each))) {
-        const fault = this.faultOf(prefill, decode);
+        const fault = this.faultFor(prefill, decode, isChat);
         if (!fault) return undefined;
-        first ??= describeFault(prefill, decode, fault);
+        if (found?.sparesDecode) continue;
+        const sparesDecode = fault.sign === "recompute" || fault.sign === "unchecked";
+        if (!found || sparesDecode)
+          found = { sparesDecode, message: `No link works. ${describeFault(prefill, decode, fault)}` };
       }
     }
-    return first && `No link works. ${first}`;
+    return found;
   }
 
   record(link: Link, verdict: Verdict | undefined): void {
@@ -145,18 +201,20 @@ export class Links {
 }
 
 /** The diagnosis for a caller, who may learn engines' names but not their addresses. */
-export function describeFault(prefill: Engine, decode: Engine, { code, facts }: LinkFault): string {
-  const { cause, fix } = diagnose(code, { variable: facts.variable });
-  return `KV does not move from ${prefill.name} to ${decode.name}. ${cause} ${fix}`;
+export function describeFault(prefill: Engine, decode: Engine, { sign, code, facts }: LinkFault): string {
+  const { cause, fix } = diagnose(code, sign === "prompt" ? facts : { variable: facts.variable });
+  const trouble = sign === "prompt" || sign === "unchecked" ? "cannot safely go" : "does not move";
+  return `KV ${trouble} from ${prefill.name} to ${decode.name}. ${cause} ${fix}`;
 }
 
 export function linkAsJson(links: Links, { prefill, decode, verdict }: Link) {
-  const fault = links.faultOf(prefill, decode);
+  const differing = links.promptFaultOf(prefill, decode);
+  const fault = differing ?? links.faultOf(prefill, decode);
   return {
     prefill: prefill.name,
     decode: decode.name,
     state: fault ? "broken" : (verdict?.state ?? "unverified"),
-    evidence: verdict?.evidence ?? [
+    evidence: (differing ?? verdict)?.evidence ?? [
       fault ? "the other links of one of its engines are broken" : "it has not been checked",
     ],
     ...(fault && { sign: fault.sign, ...diagnose(fault.code, fault.facts) }),

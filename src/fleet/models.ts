@@ -50,6 +50,10 @@ export class ModelList {
     return !parent || !this.cards.has(parent) || other.mayServe(parent);
   }
 
+  get baseId(): string | undefined {
+    return this.#baseIds[0];
+  }
+
   sharedBase(other: ModelList): string | undefined {
     return this.#baseIds.find((id) => other.mayServe(id));
   }

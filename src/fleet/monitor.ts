@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Dispatcher } from "undici";
 import type { Connector } from "../connectors/connector.ts";
 import { parseVersion } from "../connectors/versions.ts";
@@ -10,14 +11,24 @@ import { diagnose, errorCode, frontDoorHeader, probe } from "./probe.ts";
 export const checkIntervalMs = 500;
 // Counted in checks, not seconds, so that a pause of the proxy's own is not taken for silence.
 const checksUntilSilent = 10;
+const lookupRetries = 10;
 
 export interface MonitorOptions {
   /** Undefined for a guard, which only needs to know whether its engine is up. */
   readonly connector: Connector | undefined;
   readonly authorization: string | undefined;
   readonly lookupDispatcher: Dispatcher;
-  readonly readsGauges: boolean;
   readonly logger: Logger;
+}
+
+/** vLLM has this route only in its development mode. Its core gives the answer, so a frozen one gives none. */
+export async function saysPaused({ pool, url }: Engine, authorization: string | undefined): Promise<boolean> {
+  try {
+    const { json } = await probe(pool, new URL(`${url}/is_paused`), authorization);
+    return (json as { is_paused?: unknown } | undefined)?.is_paused === true;
+  } catch (error) {
+    return errorCode(error) === "TimeoutError";
+  }
 }
 
 /** Keeps one engine's health, ranks, models and gauges up to date. */
@@ -26,14 +37,16 @@ export class Monitor {
   readonly #options: MonitorOptions;
   readonly #lookup: Connector["lookup"];
   readonly #healthMs: number;
-  readonly #gauges: GaugeReader | undefined;
+  readonly #gauges: GaugeReader;
   /** Until then, a slow check that is under way is waited for. */
   #patientUntil = 0;
   #versionFault: string | undefined;
   #checksStarted = 0;
   #latestApplied = 0;
   #connectionsAtLookup = -1;
+  #disconnectsAtLookup = -1;
   #connectionsAtModels = -1;
+  #disconnectsAtVersion = -1;
   #lookupInFlight: Promise<string | undefined> | undefined;
   #stopped = false;
 
@@ -41,7 +54,7 @@ export class Monitor {
     this.#engine = engine;
     this.#options = options;
     this.#lookup = engine.role === "prefill" ? options.connector?.lookup : undefined;
-    this.#gauges = options.readsGauges ? new GaugeReader(engine, options.authorization) : undefined;
+    this.#gauges = new GaugeReader(engine, options.authorization);
     this.#healthMs = 1000 * (options.connector?.healthSeconds ?? 0);
   }
 
@@ -59,7 +72,7 @@ export class Monitor {
     this.#latestApplied = turn;
     if (verdict !== "up") return engine.markOut(verdict.outage, verdict.reason);
     engine.markUp();
-    inBackground(this.#gauges?.read(), this.#options.logger);
+    inBackground(this.#gauges.read(), this.#options.logger);
   }
 
   stop(): void {
@@ -71,9 +84,13 @@ export class Monitor {
    * they cannot be had, the known ones stand: an old id can only hang a leg, until a later lookup shows it.
    */
   async refreshIds(): Promise<void> {
-    const connections = this.#engine.connections;
+    const { connections, disconnects } = this.#engine;
+    let retries = 0;
     while (this.#lookup && this.#connectionsAtLookup < connections) {
-      if (await this.#sharedLookup()) return;
+      if (!(await this.#sharedLookup())) continue;
+      const mayHaveRestarted = this.#disconnectsAtLookup < disconnects;
+      if (!mayHaveRestarted || ++retries > lookupRetries) return;
+      await sleep(checkIntervalMs);
     }
   }
 
@@ -87,7 +104,7 @@ export class Monitor {
         authorization,
         this.#healthMs,
       );
-      engine.silentChecks = 0;
+      engine.hear(performance.now());
       if (headers[frontDoorHeader]) {
         return {
           outage: "unfit" as const,
@@ -103,31 +120,43 @@ export class Monitor {
       // A busy engine may answer its legs and not its checks.
       return finding?.outage === "silent" && engine.silentChecks <= checksUntilSilent ? undefined : finding;
     }
-    const [unlisted] = await Promise.all([this.#sharedLookup(), connector && this.#readModels()]);
+    const [unlisted, hasVersion] = await Promise.all([
+      this.#sharedLookup(),
+      this.#readVersion(),
+      connector && this.#readModels(),
+    ]);
+    // A leg can kill an engine of the wrong version, so one that is out stays out until it has given its own.
+    if (!hasVersion && engine.outage && connector?.checkVersion) return undefined;
     const reason = unlisted ?? this.#versionFault;
     return reason ? { outage: "unfit" as const, reason } : "up";
   }
 
-  /** A restart, which may bring another model or version, always brings a new connection. */
+  /** A restart, which may bring another model, always brings a new connection. */
   async #readModels(): Promise<void> {
     const { connections, models } = this.#engine;
     const isNew = connections !== this.#connectionsAtModels;
     this.#connectionsAtModels = connections;
     const isDue = isNew || (models.isOlderThan() && !models.isLocked) || !(models.cards || models.isLocked);
-    await Promise.all([isDue && models.read(this.#options.authorization), isNew && this.#readVersion()]);
+    if (isDue) await models.read(this.#options.authorization);
   }
 
-  async #readVersion(): Promise<void> {
+  /** False if the engine may have restarted, and did not answer. */
+  async #readVersion(): Promise<boolean> {
     const engine = this.#engine;
     const { connector, authorization } = this.#options;
-    if (!connector?.checkVersion) return;
+    const { disconnects } = engine;
+    if (this.#disconnectsAtVersion === disconnects && !engine.outage) return true;
     const reply = await probe(engine.pool, new URL(`${engine.url}/version`), authorization).catch(() => {});
-    if (!reply) return;
+    if (!reply) return false;
+    this.#disconnectsAtVersion = disconnects;
     const version = parseVersion((reply.json as { version?: unknown } | undefined)?.version);
-    const fault = version && connector.checkVersion(version);
+    const fault = version && connector?.checkVersion?.(version);
     const text = fault && `it runs ${version?.join(".")}, and ${fault.cause}. ${fault.fix}`;
+    engine.version = version;
+    engine.hidesFailedTransfers = fault?.hidesFailedTransfers === true;
     this.#versionFault = fault?.isFatal ? text : undefined;
     if (text && !fault?.isFatal) engine.warnOnce(text);
+    return true;
   }
 
   #sharedLookup(): Promise<string | undefined> {
@@ -141,12 +170,13 @@ export class Monitor {
     const engine = this.#engine;
     const lookup = this.#lookup;
     if (!lookup) return undefined;
-    const { connections } = engine;
+    const { connections, disconnects } = engine;
     try {
       const ranks = lookup.read((await probe(this.#options.lookupDispatcher, lookup.url(engine))).json);
       if (!ranks) return `its bootstrap server lists no usable rank yet. ${lookup.fix}`;
       engine.setRanks(ranks);
       this.#connectionsAtLookup = connections;
+      this.#disconnectsAtLookup = disconnects;
       return undefined;
     } catch (error) {
       return `its bootstrap server cannot be reached (${errorCode(error)}). ${lookup.fix}`;

@@ -29,23 +29,30 @@ export function isReset(code: string): boolean {
   return ["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"].includes(code);
 }
 
-/** A small GET, tried twice after a reset. */
+/** A small GET, or a POST of `json` that changes nothing. It is tried twice after a reset. */
 export async function probe(
   dispatcher: Dispatcher,
   url: URL,
   authorization?: string,
   extraMs = 0,
+  json?: string,
 ): Promise<ProbeReply> {
   try {
-    return await get(dispatcher, url, authorization, extraMs);
+    return await send(dispatcher, url, authorization, extraMs, json);
   } catch (error) {
     if (!isReset(errorCode(error))) throw error;
-    return get(dispatcher, url, authorization, extraMs);
+    return send(dispatcher, url, authorization, extraMs, json);
   }
 }
 
 /** Through `dispatch`, since a stream and an abort signal for each check add up over a large fleet. */
-function get(dispatcher: Dispatcher, url: URL, authorization: string | undefined, extraMs: number) {
+function send(
+  dispatcher: Dispatcher,
+  url: URL,
+  authorization: string | undefined,
+  extraMs: number,
+  body?: string,
+) {
   let timer: NodeJS.Timeout;
   return new Promise<ProbeReply>((resolve, reject) => {
     const chunks: Buffer[] = [];
@@ -61,7 +68,13 @@ function get(dispatcher: Dispatcher, url: URL, authorization: string | undefined
     const finish = (text: string) =>
       resolve({ text, json: /^\s*[{[]/.test(text) ? parsed(text) : undefined, ...head });
     dispatcher.dispatch(
-      { origin: url.origin, path: url.pathname + url.search, method: "GET", headers: { authorization } },
+      {
+        origin: url.origin,
+        path: url.pathname + url.search,
+        method: body ? "POST" : "GET",
+        headers: { authorization, "content-type": body && "application/json" },
+        body,
+      },
       {
         onRequestStart(started) {
           controller = started;

@@ -5,6 +5,8 @@ export class Admission {
   readonly #held: () => number;
   readonly #waiting = new Set<() => void>();
   #inFlight = 0;
+  /** Requests that have a place and wait for engines to resume. */
+  paused = 0;
 
   /** `held` counts the requests that have a place and wait for an engine. They share the queue's bound. */
   constructor(maxInFlight: number, maxQueued: number, held: () => number) {
@@ -18,7 +20,7 @@ export class Admission {
   }
 
   get queued(): number {
-    return this.#waiting.size + this.#held();
+    return this.#waiting.size + this.#held() + this.paused;
   }
 
   get isFull(): boolean {

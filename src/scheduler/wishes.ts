@@ -29,5 +29,6 @@ export function tierOf(rank: Rank, wishes: Wishes, now: number): number {
   const { engine } = rank;
   if (!engine.usable || !wishes.accepts(engine)) return excluded;
   if (wishes.named && engine.role === "prefill" && !wishes.named.includes(rank)) return excluded;
-  return (wishes.avoid?.has(engine) ? 2 : 0) + (engine.isDoubtful(now) ? 1 : 0);
+  const isStalled = rank.progress.activity !== "working";
+  return (isStalled ? 4 : 0) + (wishes.avoid?.has(engine) ? 2 : 0) + (engine.isDoubtful(now) ? 1 : 0);
 }

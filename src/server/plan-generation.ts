@@ -41,9 +41,10 @@ export async function planGeneration(api: GenerationApi, call: Call): Promise<Pl
   if (obstacle && !connector.takesPlainRequest)
     throw Fault.from("cannot_disaggregate", [obstacleProblem(obstacle)]);
   record.stream = generation.stream;
+  call.priority = priorityOf(call, body);
   if (call.upload) call.upload.job = jobOf(call, body, generation);
   const session = call.legHeaders["x-session-id"];
-  if (!obstacle) return { attempt: split(generation), model, named, session };
+  if (!obstacle) return { attempt: split(generation), model, named, session, isChat: api.isChat };
 
   record.fallback = obstacle.reason;
   const answer: AnswerMaker = (_call, attempt, rank) => plainAnswer(call, generation, attempt, rank);
@@ -52,15 +53,14 @@ export async function planGeneration(api: GenerationApi, call: Call): Promise<Pl
   return { attempt: holder ? onlyFrom(holder, answer) : direct("decode", answer), model, session };
 }
 
-function jobOf({ legHeaders }: Call, body: BodyIndex, { model, tokensNeeded }: Generation): Job {
+export function priorityOf({ legHeaders }: Call, body: BodyIndex): number {
   const priority = Number(legHeaders["x-vllm-priority"] ?? body.raw("priority")?.toString("latin1", 0, 32));
-  return {
-    prompt: new Prompt(body),
-    model,
-    // Anything else is the engine's to read or refuse.
-    priority: Number.isFinite(priority) ? priority : 0,
-    answerTokens: tokensNeeded,
-  };
+  // Anything else is the engine's to read or refuse.
+  return Number.isFinite(priority) ? priority : 0;
+}
+
+function jobOf({ priority }: Call, body: BodyIndex, { model, tokensNeeded }: Generation): Job {
+  return { prompt: new Prompt(body), model, priority, answerTokens: tokensNeeded };
 }
 
 function unpinnedRank({ connector, fleet }: Services, { api, model }: Generation): Obstacle | undefined {

@@ -2,10 +2,12 @@ import type { IncomingHttpHeaders } from "node:http";
 import type { GenerationApi } from "../api/generation.ts";
 import { checkLegBody } from "../connectors/check.ts";
 import type { Role } from "../connectors/connector.ts";
+import type { Answer } from "../exchange/answer.ts";
 import type { Call } from "../exchange/call.ts";
 import { direct } from "../exchange/direct.ts";
 import type { Plan } from "../exchange/exchange.ts";
 import { HeldKv } from "../exchange/held-kv.ts";
+import { priorityOf } from "./plan-generation.ts";
 import { bodyOf } from "./route.ts";
 
 /** As the engine reads a flag. */
@@ -22,7 +24,15 @@ export function planLeg(api: GenerationApi, leg: Role, call: Call, headers: Inco
   legHeaders["x-request-id"] = requestId ?? (body.raw("request_id") ? undefined : call.id);
   legHeaders["x-data-parallel-rank"] = headers["x-data-parallel-rank"]?.toString();
   record.stream = isTrue(body.value("stream"));
+  call.priority = priorityOf(call, body);
   const kv = transfers && leg === "decode" ? new HeldKv(services) : undefined;
-  const answer = { path: api.path, reader: { dialect: api.dialect }, isBatch: connector.takesBatches, kv };
+  const generates = isTrue(body.value("background")) ? undefined : kv ? "from KV" : "after prefill";
+  const answer: Answer = {
+    path: api.path,
+    reader: { dialect: api.dialect },
+    generates,
+    isBatch: connector.takesBatches,
+    kv,
+  };
   return { attempt: direct(leg, () => answer), transparent: true };
 }

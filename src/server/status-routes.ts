@@ -14,13 +14,15 @@ export interface Status {
   readonly isGuard: boolean;
 }
 
-function whyNotReady({ fleet, links, fallsBack }: Services): string[] {
+function whyNotReady({ fleet, links, connector, fallsBack }: Services): string[] {
   const missing = fleet.missingRoles().filter((role) => role === "decode" || !fallsBack);
   if (missing.length > 0 || fallsBack) return missing.map((role) => fleet.explainMissing(role));
-  const brokenLinks = links.explainNone(fleet.engines, (one, other) =>
-    one.models.sharesBase(other.models, undefined),
+  const blockage = links.blockage(
+    fleet.engines,
+    (one, other) => one.models.sharesBase(other.models, undefined),
+    false,
   );
-  return brokenLinks ? [brokenLinks] : [];
+  return !blockage || (blockage.sparesDecode && connector.takesPlainRequest) ? [] : [blockage.message];
 }
 
 export function addStatusRoutes(app: FastifyInstance, { services, access }: Front, status: Status): void {

@@ -1,5 +1,6 @@
 // An engine's prefix cache and counters, and what it shows of them.
 
+import type { Core } from "./core.ts";
 import type { SimulatedEngine } from "./engine.ts";
 import type { Job } from "./job.ts";
 import type { Json } from "./model.ts";
@@ -18,11 +19,13 @@ const mostCached = 256;
 
 export class Books {
   readonly #engine: SimulatedEngine;
+  readonly #core: Core;
   readonly #startedAt = Date.now() / 1000;
   readonly #tokens = { local_compute: 0, local_cache_hit: 0, external_kv_transfer: 0 };
   readonly #cache: { prompt: string; kv: string; tokens: number; own: string }[] = [];
 
-  constructor(engine: SimulatedEngine) {
+  constructor(engine: SimulatedEngine, core: Core) {
+    this.#core = core;
     this.#engine = engine;
   }
 
@@ -35,9 +38,9 @@ export class Books {
     job: Job,
     kv: string | undefined,
     isRemote: boolean,
-  ): { kv: string | undefined; cachedTokens: number } {
+  ): { kv: string | undefined; cachedTokens: number; writtenTokens: number } {
     const { tokens, kv: own } = job.prompt;
-    if (kv === undefined) return { kv, cachedTokens: 0 };
+    if (kv === undefined) return { kv, cachedTokens: 0, writtenTokens: 0 };
     const { options, pace } = this.#engine;
     let cachedTokens = pace.cachedTokens;
     let kept = kv;
@@ -50,7 +53,9 @@ export class Books {
     }
     this.#tokens[isRemote ? "external_kv_transfer" : "local_compute"] += Math.max(0, tokens - cachedTokens);
     this.#tokens.local_cache_hit += cachedTokens;
-    return { kv: kept, cachedTokens: isRemote ? tokens : cachedTokens };
+    if (isRemote) return { kv: kept, cachedTokens: tokens, writtenTokens: 0 };
+    const writtenTokens = Math.max(0, tokens - (tokens % this.#blockSize) - cachedTokens);
+    return { kv: kept, cachedTokens, writtenTokens };
   }
 
   metrics(): string {
@@ -60,6 +65,13 @@ export class Books {
     const mamba = labelledBlockSize ?? "None";
     const cache = `block_size="${labelledBlockSize ?? this.#blockSize}",cache_dtype="auto",mamba_block_size="${mamba}"`;
     lines.push(`vllm:cache_config_info{${cache},engine="0"} 1.0`);
+    const { running, waiting, loading } = this.#core.gauges();
+    lines.push(
+      `vllm:num_requests_running{engine="0"} ${running}.0`,
+      `vllm:num_requests_waiting{engine="0"} ${waiting}.0`,
+      `vllm:num_requests_waiting_by_reason{engine="0",reason="capacity"} ${waiting - loading}.0`,
+      `vllm:generation_tokens_total{engine="0"} ${this.#core.tokens}.0`,
+    );
     for (const [source, count] of Object.entries(this.#tokens)) {
       lines.push(`vllm:prompt_tokens_by_source_total{engine="0",source="${source}"} ${count}.0`);
     }
@@ -68,7 +80,7 @@ export class Books {
 
   serverInfo(): Json {
     const { options, ports } = this.#engine;
-    const { connector, role, mode, devMode, apiKey } = options;
+    const { connector, role, mode, devMode, apiKey, holdMs, isBidirectional } = options;
     if (connector === "sglang") {
       const bootstrap = ports.bootstrap ?? 8998;
       return {
@@ -81,7 +93,10 @@ export class Books {
     const kv_transfer_config = {
       kv_connector: connectorClasses[connector],
       kv_role: role === "prefill" ? "kv_producer" : "kv_consumer",
-      kv_connector_extra_config: connector === "moriio" ? { read_mode: mode === "read" } : {},
+      kv_connector_extra_config:
+        connector === "moriio"
+          ? { read_mode: mode === "read" }
+          : { kv_lease_duration: holdMs && holdMs / 1000, bidirectional_kv_xfer: isBidirectional },
     };
     return devMode && { vllm_config: { kv_transfer_config } };
   }

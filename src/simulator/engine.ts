@@ -4,6 +4,7 @@ import { createServer, type IncomingMessage, type Server, type ServerResponse } 
 import type { AddressInfo } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { hostAndPort } from "../address.ts";
+import { Core } from "./core.ts";
 import { FrontEnd, type Received } from "./front-end.ts";
 import { type Mischief, type Pace, sendJson } from "./generate.ts";
 import { ascendSide, layerwiseSide } from "./kv/ascend.ts";
@@ -35,7 +36,18 @@ export interface SimulatedEngineOptions {
   readonly fixedEngineId?: string;
   /** Whether a repeated prompt counts as cached, and reuses the KV that it had then. */
   readonly cachesPrefixes?: boolean;
-  /** Serves `/server_info`. */
+  /** What its chat template adds to the usual one. */
+  readonly template?: string;
+  /** How many requests it runs at once. */
+  readonly slots?: number;
+  /** Leaves out `/metrics`. */
+  readonly hidesMetrics?: boolean;
+  readonly returnsRoutedExperts?: boolean;
+  /** Whether a NIXL decode engine keeps each answer's KV for a next turn. */
+  readonly isBidirectional?: boolean;
+  /** How many of its ranks have registered with its Mooncake bootstrap server, if not all. */
+  readonly listedRanks?: number;
+  /** Serves `/server_info` and `/is_paused`. */
   readonly devMode?: boolean;
   /** The names of its one base model. */
   readonly models?: readonly string[];
@@ -83,6 +95,10 @@ export class SimulatedEngine {
   /** Empty while it is not running. */
   engineId = "";
   running = 0;
+  /** That of its latest run. */
+  core: Core | undefined;
+  /** Takes effect when it next starts. */
+  template: string | undefined;
   /** While set, it accepts connections and answers nothing. */
   isFrozen = false;
   healthStatus = 200;
@@ -93,6 +109,7 @@ export class SimulatedEngine {
 
   constructor(options: SimulatedEngineOptions) {
     this.options = options;
+    this.template = options.template;
     this.host = options.host ?? "127.0.0.1";
     this.ports = { ...options.ports };
     this.contextLength = options.contextLength ?? 1_000_000;
@@ -128,11 +145,24 @@ export class SimulatedEngine {
   async start(): Promise<this> {
     const { connector, role, mode = "write", ranks = 1, version, blockSize = 128 } = this.options;
     const { advertisedHost = this.host, fixedEngineId: engineId = randomUUID() } = this.options;
+    const { listedRanks = ranks, isBidirectional = false, slots = Infinity } = this.options;
     const { ports, pinned } = this;
     const log = (line: string) => this.#write(line);
     this.engineId = engineId;
     const side = sides[connector](
-      { role, advertisedHost, ports, ranks, pinned, engineId, version, blockSize, log },
+      {
+        role,
+        advertisedHost,
+        ports,
+        ranks,
+        listedRanks,
+        isBidirectional,
+        pinned,
+        engineId,
+        version,
+        blockSize,
+        log,
+      },
       mode,
     );
     for (const [name, listener] of Object.entries(side.listeners)) {
@@ -140,7 +170,8 @@ export class SimulatedEngine {
         sendJson(response, 200, await listener(parse(raw), once(response, "close"))),
       );
     }
-    const frontEnd = new FrontEnd(this, side);
+    this.core = new Core(slots, pinned.holdMs, side);
+    const frontEnd = new FrontEnd(this, side, this.core);
     await this.#listen("http", (request, response, raw) => this.#route(frontEnd, request, response, raw));
     return this;
   }
@@ -148,6 +179,7 @@ export class SimulatedEngine {
   /** Ends it as `kill -9` would. */
   kill(): void {
     for (const server of this.#servers.splice(0)) server.close().closeAllConnections();
+    this.core?.stop();
     this.pinned.clear();
     this.engineId = "";
   }
@@ -191,7 +223,10 @@ export class SimulatedEngine {
       if (this.healthMs > 0) await sleep(this.healthMs);
       return response.writeHead(this.healthStatus).end();
     }
-    if (path === "/metrics") return response.end(frontEnd.books.metrics());
+    if (path === "/metrics")
+      return this.options.hidesMetrics
+        ? response.writeHead(404).end()
+        : response.end(frontEnd.books.metrics());
     const request = { path, headers, raw, body: raw.length > 0 ? parse(raw) : undefined };
     const mischief = this.onRequest?.(request);
     return mischief?.respond ? mischief.respond(response) : frontEnd.answer(request, response, mischief);

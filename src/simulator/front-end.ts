@@ -2,11 +2,21 @@
 
 import type { IncomingHttpHeaders, ServerResponse } from "node:http";
 import { Books } from "./books.ts";
+import type { Core } from "./core.ts";
 import type { SimulatedEngine } from "./engine.ts";
 import { generate, type Mischief, sendJson, wires } from "./generate.ts";
-import { type Api, apiAt, handlerRefusal, type Job, notFound, readJob, schemaRefusal } from "./job.ts";
-import type { KvSide } from "./kv/side.ts";
-import { type Json, readPrompt } from "./model.ts";
+import {
+  type Api,
+  apiAt,
+  handlerRefusal,
+  hasStrangeStopId,
+  type Job,
+  notFound,
+  readJob,
+  schemaRefusal,
+} from "./job.ts";
+import { crashIf, isOlder, type KvSide } from "./kv/side.ts";
+import { type Json, partsOf, readPrompt } from "./model.ts";
 import { errorBody } from "./wire/wire.ts";
 
 export interface Received {
@@ -21,10 +31,12 @@ const rerank = ({ documents }: Json) => ({
 });
 
 /** The routes that answer from their request alone. */
-const plainRoutes: Readonly<Record<string, (body: Json) => Json>> = {
-  "/tokenize": ({ prompt }) => ({ tokens: [...Buffer.from(String(prompt))] }),
+const plainRoutes: Readonly<Record<string, (body: Json, template: string | undefined) => Json>> = {
+  "/tokenize": (body, template) => ({
+    tokens: [...Buffer.from(body.messages ? JSON.stringify(partsOf(body, template)) : String(body.prompt))],
+  }),
   "/detokenize": ({ tokens = [] }) => ({ prompt: Buffer.from(tokens).toString() }),
-  "/v1/messages/count_tokens": (body) => ({ input_tokens: readPrompt(body).tokens }),
+  "/v1/messages/count_tokens": (body, template) => ({ input_tokens: readPrompt(body, template).tokens }),
   "/v1/embeddings": (body) => {
     const vector = Float32Array.from(Buffer.from(readPrompt(body).kv, "hex"));
     const embedding =
@@ -41,12 +53,16 @@ export class FrontEnd {
   readonly books: Books;
   readonly #engine: SimulatedEngine;
   readonly #side: KvSide;
+  readonly #core: Core;
+  readonly #template: string | undefined;
   readonly #stored = new Map<string, Json>();
 
-  constructor(engine: SimulatedEngine, side: KvSide) {
+  constructor(engine: SimulatedEngine, side: KvSide, core: Core) {
+    this.#core = core;
+    this.#template = engine.template;
     this.#engine = engine;
     this.#side = side;
-    this.books = new Books(engine);
+    this.books = new Books(engine, core);
   }
 
   async answer(request: Received, response: ServerResponse, mischief: Mischief | undefined): Promise<void> {
@@ -58,13 +74,14 @@ export class FrontEnd {
     const api: Api | undefined = apiAt[path as keyof typeof apiAt];
     if (api) return this.#generate(api, request, response, mischief);
     if (!this.#serves(body?.model)) return sendJson(response, 404, errorBody(notFound("The model")));
-    const json = plainRoutes[path]?.(body) ?? this.#lookUp(path);
+    const json = plainRoutes[path]?.(body, this.#template) ?? this.#lookUp(path);
     return json ? sendJson(response, 200, json) : sendJson(response, 404, errorBody(notFound("That")));
   }
 
   #lookUp(path: string): Json {
     const { models, adapters, contextLength, options } = this.#engine;
     if (path === "/version") return { version: options.version ?? "simulated" };
+    if (path === "/is_paused") return options.devMode && { is_paused: this.#core.isPaused };
     if (path.startsWith("/server_info")) return this.books.serverInfo();
     if (path !== "/v1/models") return this.#stored.get(/^\/v1\/responses\/([^/?]+)/.exec(path)?.[1] ?? "");
     const bases = models.map((id) => ({
@@ -98,6 +115,7 @@ export class FrontEnd {
       role: engine.options.role,
       baseModel: String(engine.models[0]),
       mostTokens: side.mostTokens,
+      template: this.#template,
     };
     const job = readJob(api, headers, body, reader);
     const refusal = this.#refusal(job);
@@ -107,8 +125,20 @@ export class FrontEnd {
       return job.params && api !== "tokens" ? side.reject(job) : undefined;
     }
     engine.running++;
-    response.once("close", () => engine.running--);
-    const reply = await generate(job, response, { side, books: this.books, pace: engine.pace }, mischief);
+    response.once("close", () => {
+      engine.running--;
+      this.#core.remove(job);
+    });
+    const { pace, options } = engine;
+    const parts = {
+      side,
+      core: this.#core,
+      books: this.books,
+      pace,
+      hasOwnTemplate: this.#template !== undefined,
+      returnsRoutedExperts: options.returnsRoutedExperts === true,
+    };
+    const reply = await generate(job, response, parts, mischief);
     if (reply && api === "responses" && engine.options.storesResponses && body.store !== false) {
       this.#stored.set(reply.id, reply);
     }
@@ -119,6 +149,15 @@ export class FrontEnd {
     if (!this.#serves(model)) return notFound(`The model \`${model}\``);
     if (previous && !this.#stored.has(previous)) return notFound(`The response ${previous}`);
     const { contextLength, options } = this.#engine;
+    if (hasStrangeStopId(job)) {
+      if (!isOlder(options.version, 29))
+        return {
+          status: 400,
+          type: "BadRequestError",
+          message: "stop_token_ids contain out-of-vocab token ids.",
+        };
+      crashIf(job.sampling.min_tokens > 0, "index out of bounds while masking a stop id");
+    }
     return this.#side.refusal?.(job) ?? handlerRefusal(job, contextLength, options.ranks ?? 1);
   }
 }

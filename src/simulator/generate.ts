@@ -4,6 +4,8 @@ import { once } from "node:events";
 import type { ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Books } from "./books.ts";
+import type { Core } from "./core.ts";
+import { routedExperts } from "./experts.ts";
 import type { Api, Job } from "./job.ts";
 import { emptyKv, type KvSide, truthy } from "./kv/side.ts";
 import { type Json, tokenAt } from "./model.ts";
@@ -51,11 +53,20 @@ export function sendJson(response: ServerResponse, status: number, json: Json): 
   response.end(body);
 }
 
+interface Parts {
+  readonly side: KvSide;
+  readonly core: Core;
+  readonly books: Books;
+  readonly pace: Pace;
+  readonly hasOwnTemplate: boolean;
+  readonly returnsRoutedExperts: boolean;
+}
+
 /** Resolves to the whole reply, if the generation got that far. */
 export async function generate(
   job: Job,
   response: ServerResponse,
-  { side, books, pace }: { side: KvSide; books: Books; pace: Pace },
+  { side, core, books, pace, hasOwnTemplate, returnsRoutedExperts }: Parts,
   mischief: Mischief = {},
 ): Promise<Json> {
   const wire = wires[job.api];
@@ -70,18 +81,24 @@ export async function generate(
     if (wire.opening) response.write(wire.opening(job));
   }
 
+  core.add(job);
   await pause(pace.queueMs);
-  if (response.destroyed) return side.reject(job);
+  if (!(await core.load(job)) || response.destroyed) return side.reject(job);
   const obtained = await Promise.race([side.obtain(job, closed), closed]);
   if (mischief.kvLoad === "hang") await closed;
-  const loaded = mischief.kvLoad === "garbage" ? emptyKv : mischief.kvLoad === "error" ? undefined : obtained;
-  const { kv, cachedTokens } = books.admit(job, response.destroyed ? undefined : loaded, isRemote);
+  await core.run(job);
+  // KV that was made under another template is out of place in this prompt.
+  const isGarbage =
+    mischief.kvLoad === "garbage" || (hasOwnTemplate && obtained && obtained !== job.prompt.kv);
+  const loaded = isGarbage ? emptyKv : mischief.kvLoad === "error" ? undefined : obtained;
+  const { kv, ...cache } = books.admit(job, response.destroyed ? undefined : loaded, isRemote);
   if (!isRemote) await pause(pace.prefillMs);
 
   const length = Math.min(job.length, mischief.recomputeAt ?? job.length);
   let text = "";
   for (let position = 0; position <= length; position++) {
     if (position > 0 && position < length) await pause(pace.tokenMs);
+    if (core.isPaused) await core.step(job);
     if (response.destroyed) return streams || !side.rejectsClosedRequests ? undefined : side.reject(job);
     if (kv === undefined) return breakOff(job, response, "error");
     if (mischief.breakAt?.token === position) return breakOff(job, response, mischief.breakAt.how);
@@ -89,10 +106,20 @@ export async function generate(
     if (position === length) break;
     const token = tokenAt(kv, position);
     text += token;
+    core.tokens++;
     if (streams && !response.write(wire.token(job, token, text))) await drained(response);
   }
 
-  const output = { text, length, cachedTokens, params: side.finish(job), wasRecomputed: length < job.length };
+  const experts =
+    returnsRoutedExperts || job.body.return_routed_experts ? routedExperts(job, length, isRemote) : undefined;
+  const output = {
+    text,
+    length,
+    ...cache,
+    experts,
+    params: side.finish(job),
+    wasRecomputed: length < job.length,
+  };
   const reply = wire.whole(job, output);
   if (streams) response.end(wire.closing(job, output));
   else sendJson(response, 200, mischief.editReply?.(reply) ?? reply);

@@ -2,7 +2,15 @@
 
 import { randomBytes } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
-import { firstTokenId, type Json, naturalLength, type Prompt, promptOf, readPrompt } from "./model.ts";
+import {
+  firstTokenId,
+  type Json,
+  naturalLength,
+  type Prompt,
+  promptOf,
+  readPrompt,
+  vocabularySize,
+} from "./model.ts";
 
 export const apiAt = {
   "/v1/chat/completions": "chat",
@@ -73,10 +81,11 @@ export interface Reader {
   readonly baseModel: string;
   /** A cap of the engine's own on every answer. */
   readonly mostTokens: number | undefined;
+  readonly template: string | undefined;
 }
 
 export function readJob(api: Api, headers: IncomingHttpHeaders, body: Json, engine: Reader): Job {
-  const prompt = readPrompt(body);
+  const prompt = readPrompt(body, engine.template);
   const sampling = samplingOf(api, body);
   const limit = Number(sampling.max_tokens ?? Infinity);
   const stopsAtOnce =
@@ -138,3 +147,7 @@ export function handlerRefusal({ sampling, limit, prompt, rank }: Job, contextLe
   ].find(Boolean);
   return message ? { status: 400, type: "BadRequestError", message } : undefined;
 }
+
+export const hasStrangeStopId = ({ sampling }: Job): boolean =>
+  Array.isArray(sampling.stop_token_ids) &&
+  sampling.stop_token_ids.some((id: number) => id >= vocabularySize);

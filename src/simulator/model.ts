@@ -7,6 +7,7 @@ export type Json = any;
 
 export const modelName = "demo";
 export const naturalLength = 12;
+export const vocabularySize = 50_000;
 /** The id of every answer's first token. */
 export const firstTokenId = 7;
 /** A prompt with this in it makes the model stop at once. */
@@ -27,10 +28,16 @@ export function promptOf(body: Json): Json {
   return body.messages ?? body.prompt ?? body.input ?? body.token_ids ?? body.input_ids ?? body.text;
 }
 
-export function readPrompt(body: Json): Prompt {
+/** What a model reads for a request. `template` is what the engine's chat template adds to the usual one. */
+export function partsOf(body: Json, template?: string): Json[] {
+  const isChat = (body.messages ?? body.input) !== undefined;
+  return [isChat ? template : undefined, body.system ?? body.instructions, promptOf(body), body.tools];
+}
+
+export function readPrompt(body: Json, template?: string): Prompt {
   const hash = createHash("sha1");
   const seen = { length: 0, stopsAtOnce: false };
-  absorb([body.system ?? body.instructions, promptOf(body), body.tools], hash, seen);
+  absorb(partsOf(body, template), hash, seen);
   return { kv: hash.digest("hex"), tokens: Math.ceil(seen.length / 4), stopsAtOnce: seen.stopsAtOnce };
 }
 

@@ -7,6 +7,7 @@ interface EngineState {
   readonly role: string;
   readonly usable: boolean;
   readonly isDraining: boolean;
+  readonly isStalled: boolean;
   readonly load: number;
   readonly detachedLegs: number;
   readonly blockSize: { readonly best: { min: number; max: number; source: string } | undefined };
@@ -15,13 +16,12 @@ interface EngineState {
 interface LinkState {
   readonly prefill: EngineState;
   readonly decode: EngineState;
-  readonly verdict: { readonly state: string } | undefined;
 }
 
 /** What the gauges read when they are scraped. */
 export interface LiveState {
   readonly engines: readonly EngineState[];
-  readonly links: { all(): readonly LinkState[] };
+  readonly links: { all(): readonly LinkState[]; stateOf(link: LinkState): string | undefined };
   readonly admission: { readonly inFlight: number; readonly queued: number };
   readonly budgets: readonly { readonly held: number }[];
 }
@@ -77,6 +77,9 @@ export class Metrics {
     this.#engineGauge("engine_draining", "1 while the engine finishes its work and gets no more", (named) =>
       Number(named.every(({ isDraining }) => isDraining)),
     );
+    this.#engineGauge("engine_stalled", "1 while the engine has work and makes no progress", (named) =>
+      Number(named.some(({ isStalled }) => isStalled)),
+    );
     this.#engineGauge("engine_load", "Legs open on or promised to the engine", (named) =>
       named.reduce((sum, { load }) => sum + load, 0),
     );
@@ -102,11 +105,10 @@ export class Metrics {
       "1 for the state of each checked link",
       ["prefill", "decode", "state"],
       () =>
-        links
-          .all()
-          .flatMap(({ prefill, decode, verdict }): Series[] =>
-            verdict ? [[{ prefill: prefill.name, decode: decode.name, state: verdict.state }, 1]] : [],
-          ),
+        links.all().flatMap((link): Series[] => {
+          const state = links.stateOf(link);
+          return state ? [[{ prefill: link.prefill.name, decode: link.decode.name, state }, 1]] : [];
+        }),
     );
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
     // These gauges have a counter's suffix, which promtool refuses, and each only sums another.

@@ -130,18 +130,3 @@ test.each(examples)("the example %s loads without warnings", async (name) => {
     warnings: [],
   });
 });
-
-test("the first format opens whole", async () => {
-  const { settings } = await loadSettings(table, ["--config", `${root}test/config/formats/v1.yaml`], {});
-  expect(settings).toMatchObject({
-    host: "::",
-    prefill: [{ name: "p", remote_hosts: ["192.0.2.11", "192.0.2.12"], dp_size_local: 2 }],
-    prefill_timeout: 600,
-    idle_timeout: Number.POSITIVE_INFINITY,
-    heartbeat_interval: 0.5,
-    max_held_bytes: 2 ** 30,
-    api_key: ["one", "two"],
-    cors_origin: ["https://app.example"],
-    tls_key: "/tls/key.pem",
-  });
-});

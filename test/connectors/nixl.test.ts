@@ -88,9 +88,10 @@ describe.concurrent("NIXL", () => {
       prefill: { pace: { prefillMs: 1 } },
     });
     const replies = await Promise.all(Array.from({ length: 30 }, () => ask(chat())));
-    const expired = replies.filter(({ error }) => error?.message.includes("before the prefill's KV expired"));
-    expect(expired.length).toBeGreaterThan(0);
-    expect(decode.legs).toHaveLength(replies.length - expired.length);
+    expect(replies.map(({ text }) => text)).toEqual(Array(30).fill(answerTo(chat())));
+    const alone = replies.filter(({ headers }) => headers["x-pd-fallback"] === "kv_expired");
+    expect(alone.length).toBeGreaterThan(0);
+    expect(decode.legs.filter(({ params }) => !params)).toHaveLength(alone.length);
   });
 
   test("11: the wait for the first token is bounded", async ({ start }) => {

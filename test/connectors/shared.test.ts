@@ -15,12 +15,14 @@ import { apiSuite } from "./api-suite.ts";
 describe.each(testedVariants)("$label", ({ connector, mode, dispatch, refuses }) => {
   let stack: Awaited<ReturnType<typeof startStack>>;
   let client: OpenAI;
+  // Their decode engines must not be the first to refuse one.
+  const showsStopIds = connector === "mooncake" || connector === "nixl-push";
   beforeAll(async () => {
     stack = await startStack({
       connector,
       mode,
       dispatch,
-      engine: { contextLength: 100_000 },
+      engine: { contextLength: 100_000, version: showsStopIds ? "0.32.0" : undefined },
       prefill: { pace: { cachedTokens: 2 } },
     });
     client = new OpenAI({ baseURL: `${stack.proxy.url}/v1`, apiKey: "unused", maxRetries: 0 });
@@ -141,7 +143,10 @@ describe.each(testedVariants)("$label", ({ connector, mode, dispatch, refuses })
       await stack.ask(request);
       const kv_transfer_params = connector === "p2p-nccl" ? undefined : expect.any(Object);
       const one = { max_tokens: 1, max_completion_tokens: 1, min_tokens: 1, ignore_eos: true, stream: false };
-      expect(stack.prefill.legs[0].body).toEqual(chat("Hi", { ...shaping, ...one, kv_transfer_params }));
+      const stops = showsStopIds ? { stop_token_ids: [7] } : {};
+      expect(stack.prefill.legs[0].body).toEqual(
+        chat("Hi", { ...shaping, ...one, ...stops, kv_transfer_params }),
+      );
       expect(stack.decode.legs[0].body).toEqual({ ...request, kv_transfer_params });
     },
   );

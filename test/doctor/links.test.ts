@@ -263,3 +263,20 @@ test.each([
     );
   expect(sourceOfKv([after(0), after(1)], 70, cached).source).toBe(source);
 });
+
+test("a proven link whose decode engine starts to recompute is found by its counters, and costs no request", async ({
+  start,
+}) => {
+  const stack = await start(checked);
+  await waitFor(stack, "proven", 1);
+  stack.decode.misbehave = () => ({ kvLoad: "recompute" });
+  const request = chat("word".repeat(200));
+  await until(async () => {
+    const { text, headers } = await stack.ask(request);
+    expect(text).toBe(answerTo(request));
+    await sleep(100);
+    return headers["x-pd-fallback"] === "link_broken";
+  }, "the link's verdict");
+  expect(await count(stack, "broken")).toBe(1);
+  expect((await fetch(`${stack.proxy.url}/ready`)).status).toBe(200);
+});

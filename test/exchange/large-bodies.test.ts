@@ -6,7 +6,7 @@ import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
-import { askThenLeave, chat, open } from "../support/client.ts";
+import { askThenLeave, chat, chatPath, open } from "../support/client.ts";
 import { until } from "../support/command.ts";
 import { once, reset } from "../support/mischief.ts";
 import { test } from "../support/stack.ts";
@@ -38,7 +38,7 @@ test("the KV of a large prompt is released after its caller has left", async ({ 
 test("an engine that answers before it has read the body still gets all of it", async ({ start, own }) => {
   const received = [];
   const hasty = createServer(async (request, response) => {
-    if (request.method === "GET") return response.writeHead(request.url === "/health" ? 200 : 404).end();
+    if (request.url !== chatPath) return response.writeHead(request.url === "/health" ? 200 : 404).end();
     response.writeHead(200, { "content-type": "text/event-stream" }).write('data: {"choices":[]}\n\n');
     await sleep(200);
     received.push(await json(request));

@@ -57,7 +57,7 @@ describe.concurrent("the fleet", () => {
       text: answerTo(chat()),
       headers: { "x-pd-prefill": "prefill-1" },
     });
-    expect(await stack.proxy.metric("engine_up", "prefill-0")).toBe(0);
+    await until(async () => (await stack.proxy.metric("engine_up", "prefill-0")) === 0);
     stack.prefill.isFrozen = false;
     await until(() => stack.proxy.metric("engine_up", "prefill-0"));
   });

@@ -59,7 +59,7 @@ export async function realEngine(connector, role, changes = {}) {
     url,
     logPath,
     flags: [`--${role}`, url, ...(connector === "mooncake" && role === "prefill" ? [String(sidePort)] : [])],
-    async start() {
+    async start(lastArgs = []) {
       mkdirSync(logs, { recursive: true });
       const log = openSync(logPath, "a");
       // A group of its own, so that its workers die with it.
@@ -68,7 +68,7 @@ export async function realEngine(connector, role, changes = {}) {
         stdio: ["ignore", log, log],
         detached: true,
       };
-      const [program, ...words] = [...(host?.enter ?? []), python, ...args, ...moreArgs];
+      const [program, ...words] = [...(host?.enter ?? []), python, ...args, ...moreArgs, ...lastArgs];
       child = spawn(program, [...words, "--kv-transfer-config", transfer], options);
       await until(
         async () => {
@@ -85,6 +85,8 @@ export async function realEngine(connector, role, changes = {}) {
       process.kill(-child.pid, "SIGKILL");
       await once(child, "exit");
     },
+    /** The process that runs the scheduler and the model, apart from the HTTP server. */
+    corePid: () => Number([...readFileSync(logPath, "utf8").matchAll(/EngineCore\w* pid=(\d+)/g)].at(-1)[1]),
     metric: async (name, labels = "") =>
       metricIn(await (await fetch(`${url}/metrics`)).text(), `vllm:${name}`, labels),
   };

@@ -4,15 +4,24 @@ import { apiAt } from "../../src/simulator/job.ts";
 import { ask } from "./client.ts";
 import { startProxy, until, workCounted } from "./command.ts";
 
+const isPing = ({ body }) => body?.prompt === "Hello" && body.max_tokens === 1 && body.temperature === 0;
+
 /** A simulated engine that remembers its requests, and has generations go wrong as `misbehave` says. */
 export async function startEngine(options) {
-  const engine = Object.assign(new SimulatedEngine(options), { seen: [], legs: [], misbehave: undefined });
+  const engine = Object.assign(new SimulatedEngine(options), {
+    seen: [],
+    legs: [],
+    pings: [],
+    misbehave: undefined,
+  });
   engine.onRequest = (request) => {
-    // The proxy's own checks carry no request id.
-    if (request.body || request.headers["x-request-id"]) engine.seen.push(request);
+    // The proxy's own probes carry no request id.
+    if (request.headers["x-request-id"] || (request.body && request.path !== "/tokenize"))
+      engine.seen.push(request);
     if (!(request.path in apiAt)) return undefined;
-    engine.legs.push({ ...request, params: request.body?.kv_transfer_params });
-    return engine.misbehave?.(engine.legs.at(-1));
+    const leg = { ...request, params: request.body?.kv_transfer_params };
+    engine[isPing(leg) ? "pings" : "legs"].push(leg);
+    return isPing(leg) ? undefined : engine.misbehave?.(leg);
   };
   return engine.start();
 }

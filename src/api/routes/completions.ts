@@ -34,14 +34,17 @@ function read(body: BodyIndex, values: fields.Fields, limit: fields.Limit, needs
     stream: values.stream === true,
     tokensNeeded,
     stops: fields.stopsOf(values),
+    hasStopIds: fields.hasStopIds(values),
+    needsRoutedExperts: body.value("return_routed_experts") === true,
     obstacle: fields.samplingObstacle(body, values) ?? (needsEcho ? echoed : undefined),
   };
 }
 
 function editsWith(limits: object) {
-  const oneToken = { ...fields.notStreamed, ...fields.oneToken, ...limits };
-  return (_body: BodyIndex, { kind, params }: LegContent) =>
-    kind === "answer" ? withParams(params) : Object.assign(withParams(params), oneToken);
+  return (_body: BodyIndex, { kind, params, stopIds }: LegContent) =>
+    kind === "answer"
+      ? withParams(params)
+      : Object.assign(withParams(params), fields.notStreamed, fields.oneToken(stopIds), limits);
 }
 
 export const chat: GenerationApi = {
@@ -49,6 +52,7 @@ export const chat: GenerationApi = {
   dialect: openAi,
   lengthFinish: "sure",
   templateTokens: 1024,
+  isChat: true,
   read(body) {
     const values = fields.readFields(body, names);
     return read(body, values, { fields: ["max_completion_tokens", "max_tokens"] }, values.echo);

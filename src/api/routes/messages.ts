@@ -33,10 +33,12 @@ const finishReasons: Readonly<Record<string, string>> = {
 function promptTokensIn(usage: Usage): number | undefined {
   const uncached = asCount(usage.input_tokens);
   if (uncached === undefined) return undefined;
-  return uncached + (asCount(usage.cache_read_input_tokens) ?? 0) + writtenIn(usage);
+  return (
+    uncached +
+    (asCount(usage.cache_read_input_tokens) ?? 0) +
+    (asCount(usage.cache_creation_input_tokens) ?? 0)
+  );
 }
-
-const writtenIn = (usage: Usage) => asCount(usage.cache_creation_input_tokens) ?? 0;
 
 export const anthropic: Dialect = {
   notable: notableWith('message_stop"'),
@@ -49,16 +51,18 @@ export const anthropic: Dialect = {
   readUsage: (usage) => ({
     promptTokens: promptTokensIn(usage),
     cachedTokens: asCount(usage.cache_read_input_tokens),
+    writtenTokens: asCount(usage.cache_creation_input_tokens),
   }),
-  withCachedTokens(usage, cachedTokens = 0) {
+  withCacheUsage(usage, { cachedTokens, writtenTokens }) {
     const total = promptTokensIn(usage);
-    if (total === undefined || asCount(usage.cache_read_input_tokens) === undefined) return undefined;
-    const written = Math.min(writtenIn(usage), Math.max(0, total - cachedTokens));
+    const read = cachedTokens ?? (asCount(usage.cache_read_input_tokens) && 0);
+    if (!total || read === undefined) return undefined;
+    const written = writtenTokens ?? (asCount(usage.cache_creation_input_tokens) && 0);
     return {
       ...usage,
-      input_tokens: Math.max(0, total - cachedTokens - written),
-      cache_read_input_tokens: cachedTokens,
-      ...(writtenIn(usage) > 0 ? { cache_creation_input_tokens: written } : {}),
+      input_tokens: Math.max(0, total - read - (written ?? 0)),
+      cache_read_input_tokens: read,
+      cache_creation_input_tokens: written,
     };
   },
 };
@@ -70,6 +74,7 @@ export const messages: GenerationApi = {
   dialect: anthropic,
   lengthFinish: "unsure",
   templateTokens: 1024,
+  isChat: true,
   read(body) {
     const values = fields.readFields(body, ["stream", "max_tokens", "stop_sequences"]);
     // Read now, so that one past the limits is refused before a release leg needs it.

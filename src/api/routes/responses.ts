@@ -27,7 +27,7 @@ const dialect: Dialect = {
   // The API has these at the top level, but its client throws only on a member named `error`.
   errorEvent: (error) => `event: error\ndata: ${JSON.stringify({ ...error, type: "error", error })}\n\n`,
   finishReason: (reply) => ({ incomplete: "length", completed: "stop" })[String(reply.value("status"))],
-  ...detailedUsage("input_tokens"),
+  ...detailedUsage("input_tokens", "cache_write_tokens"),
 };
 
 /** The engine that stores a response, by the name that its id carries. */
@@ -59,7 +59,6 @@ const oneToken = {
   max_output_tokens: 1,
   ignore_eos: true,
   stop: undefined,
-  stop_token_ids: undefined,
   store: false,
   background: false,
 };
@@ -69,6 +68,7 @@ export const responses: GenerationApi = {
   dialect,
   lengthFinish: "likely",
   templateTokens: 1024,
+  isChat: true,
   ignoresHeaders: true,
   read(body) {
     const values = fields.readFields(body, names);
@@ -76,14 +76,18 @@ export const responses: GenerationApi = {
       stream: values.stream === true,
       tokensNeeded: fields.tokensNeeded(values, { fields: ["max_output_tokens"] }),
       stores: values.store === true,
+      isBackground: values.background,
+      hasStopIds: fields.hasStopIds(values),
       continues: values.previous_response_id,
       obstacle: findObstacle(body, values),
     };
   },
-  edits(_body, { kind, params, requestId, holder }) {
+  edits(_body, { kind, params, requestId, holder, stopIds }) {
     const edits = withParams(params);
     edits.request_id = holder ? `resp_${requestId}_${holder}` : `resp_${requestId}`;
     if (!holder) edits.store = false;
-    return kind === "answer" ? edits : Object.assign(edits, oneToken);
+    return kind === "answer"
+      ? edits
+      : Object.assign(edits, oneToken, stopIds ? {} : { stop_token_ids: undefined });
   },
 };

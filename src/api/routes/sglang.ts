@@ -17,6 +17,14 @@ function severalChoices(body: BodyIndex): Obstacle | undefined {
   return undefined;
 }
 
+/** A prefill engine keeps neither of these, and a decode engine has them only for its own tokens. */
+function promptStates(body: BodyIndex): Obstacle | undefined {
+  const field = ["return_hidden_states", "return_indexer_topk"].find((name) =>
+    [body.value(name)].flat().includes(true),
+  );
+  return field ? { reason: "prompt_states", field, got: true } : undefined;
+}
+
 function batchOf(body: BodyIndex) {
   const field = ["text", "input_ids", "input_embeds"].find((name) => body.raw(name));
   if (!field) return undefined;
@@ -32,24 +40,10 @@ export const sglangGenerate: GenerationApi = {
   read: (body) => ({
     stream: readFields(body, ["stream"]).stream === true,
     tokensNeeded: 1,
-    obstacle: severalChoices(body),
+    obstacle: severalChoices(body) ?? promptStates(body),
     batch: batchOf(body),
     needsInputLogprobs: [body.value("return_logprob")].flat().some(Boolean),
+    needsRoutedExperts: body.value("return_routed_experts") === true,
   }),
   edits: (_body, { params }) => withParams(params),
 };
-
-const inputLogprobs = ["input_token_logprobs", "input_top_logprobs", "input_token_ids_logprobs"];
-
-/** Puts the prefill engine's logprobs of the prompt in front of the decode engine's. */
-export function withInputLogprobs(reply: BodyIndex, prefill: BodyIndex | undefined): Buffer | undefined {
-  const meta = reply.object("meta_info");
-  if (!meta || !prefill) return undefined;
-  const edits: Record<string, Buffer> = {};
-  for (const key of inputLogprobs) {
-    const lists = [prefill.raw(key), meta.raw(key)].filter((json) => json?.[0] === 0x5b);
-    const items = lists.map((json) => String(json?.subarray(1, -1)).trim()).filter(Boolean);
-    if (lists.length > 0) edits[key] = Buffer.from(`[${items.join(",")}]`);
-  }
-  return meta.edited(edits);
-}

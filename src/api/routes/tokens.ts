@@ -44,14 +44,15 @@ export const tokens: GenerationApi = {
       stream: fields.readFields(body, ["stream", "stream_options"]).stream === true,
       tokensNeeded: fields.tokensNeeded(values, { fields: ["max_tokens"] }, within),
       stops: fields.stopsOf(values),
+      hasStopIds: fields.hasStopIds(values),
       obstacle: fields.samplingObstacle(sampling, values, within),
     };
   },
-  edits(body, { kind, params }) {
+  edits(body, { kind, params, stopIds }) {
     const edits = withParams(params);
     if (kind === "answer" && params === undefined) return edits;
     const sampling = samplingOf(body);
-    const inner: Record<string, unknown> = kind === "answer" ? {} : { ...fields.oneToken };
+    const inner: Record<string, unknown> = kind === "answer" ? {} : { ...fields.oneToken(stopIds) };
     // Older Python front ends read only this copy, and the Rust one only the top-level one.
     if (params !== undefined) inner.extra_args = extraArgsOf(sampling).edited({ kv_transfer_params: params });
     edits.sampling_params = sampling.edited(inner);

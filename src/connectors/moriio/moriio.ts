@@ -4,10 +4,11 @@ import { randomUUID } from "node:crypto";
 import { canonicalHost } from "../../address.ts";
 import { vllmApis } from "../../api/routes/registry.ts";
 import { problem } from "../../faults/problem.ts";
-import type { Connector, Handoff, PeerEngine, Transfer, TransferMode } from "../connector.ts";
+import type { Connector, Handoff, PeerEngine, Transfer, TransferMode, VersionFault } from "../connector.ts";
 import { isAbsent, isParams, type Params, parseParams } from "../params/parse.ts";
 import { checkKeys, pathOf } from "../params/table.ts";
 import { countBlocks, endedByLength, invalid, missingParams, wrongFinish } from "../prefill-reply.ts";
+import { isBefore } from "../versions.ts";
 import { checkLayout, tablesFor } from "./keys.ts";
 import { readRequestId } from "./request-id.ts";
 
@@ -66,7 +67,26 @@ function decodeParams({ id, prefill, decode }: Transfer, reply: Params): Params 
   };
 }
 
-function prefillParams({ id, decode }: Transfer): Params {
+/** The decode engine's size is taken to be the prefill's, as newer engines take it where a leg has none. */
+function decodeTpSize({ prefill, decode }: Transfer): unknown {
+  return decode.engine.settings.tp_size ?? prefill.reported?.tp_size ?? prefill.engine.settings.tp_size;
+}
+
+/** Before 0.27 a missing size counts as 1, and every worker then writes to its peer's first. */
+function lacksTpSize(transfer: Transfer): boolean {
+  const { version } = transfer.prefill.engine;
+  return version !== undefined && isBefore(version, [0, 27]) && decodeTpSize(transfer) === undefined;
+}
+
+const crashesOnPlainId: VersionFault = {
+  isFatal: true,
+  cause:
+    "before vLLM 0.24, MoRIIO does not read its peer's address from these keys, and a leg kills the engine",
+  fix: "Run vLLM 0.24 or later.",
+};
+
+function prefillParams(transfer: Transfer): Params {
+  const { id, decode } = transfer;
   return {
     do_remote_decode: true,
     do_remote_prefill: false,
@@ -75,10 +95,12 @@ function prefillParams({ id, decode }: Transfer): Params {
     remote_block_ids: null,
     ...addressOf(decode.engine),
     ...sizesOf(decode.engine),
+    tp_size: decodeTpSize(transfer),
   };
 }
 
 function concurrentParams(transfer: Transfer) {
+  if (lacksTpSize(transfer)) return undefined;
   const known = { do_remote_prefill: true, ...transfer.prefill.reported };
   return { prefill: prefillParams(transfer), decode: decodeParams(transfer, known) };
 }
@@ -99,10 +121,22 @@ export function moriio(mode: TransferMode): Connector {
     }
     problems.push(...checkLayout(decodeParams(transfer, reply)));
     if (problems.length > 0) return invalid(...problems);
+    const reported = Object.fromEntries([...addressKeys, "tp_size"].map((key) => [key, reply[key]]));
+    if (mode === "write" && lacksTpSize(transfer) && Number(reply.tp_size) > 1) {
+      const advice = {
+        is: "and the prefill leg could not say the decode engine's",
+        fix: "Set tp_size for each engine.",
+      };
+      return {
+        kind: "invalid",
+        problems: [problem(pathOf("tp_size"), reply.tp_size, "1", advice)],
+        reported,
+      };
+    }
     return {
       kind: "transfer",
       params: (final) => decodeParams(final, reply),
-      reported: Object.fromEntries(addressKeys.map((key) => [key, reply[key]])),
+      reported,
       blocks: countBlocks(reply, promptTokens),
       warnings: disagreements(transfer.prefill.engine, reply),
     };
@@ -117,6 +151,7 @@ export function moriio(mode: TransferMode): Connector {
 
     order: "sequential",
     holdSeconds: 60,
+    lease: () => ({ isRenewed: false, lateReadSucceeds: mode === "read" }),
     takesPlainRequest: false,
     bindsDecode: mode === "write",
     fragileDecode: false,
@@ -150,6 +185,8 @@ export function moriio(mode: TransferMode): Connector {
       if (!isParams(params) || isAbsent(params)) return invalid(missingParams(params, "MoRIIOConnector"));
       return checkReply(transfer, params, reply.promptTokens);
     },
+
+    checkVersion: (version) => (isBefore(version, [0, 24]) ? crashesOnPlainId : undefined),
 
     checkPair({ settings: { tp_size: size = 1 } }, { settings: { tp_size: otherSize = 1 } }) {
       if (Math.max(size, otherSize) % Math.min(size, otherSize) === 0) return [];

@@ -49,7 +49,8 @@ export function describeFleet({ connector, fleet, links }: Services, reports: Re
     fleet.engines.filter((engine) => engine.role === role),
   );
   const stateOf = (prefill: Engine, decode: Engine) => {
-    const state = links.find(prefill, decode)?.verdict?.state ?? "not checked";
+    const link = links.find(prefill, decode);
+    const state = (link && links.stateOf(link)) ?? "not checked";
     return state === "broken" ? "BROKEN" : state;
   };
   const engines = table([

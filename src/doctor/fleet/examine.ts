@@ -1,6 +1,7 @@
 // Everything that `doctor` does to a fleet, from the harmless to the intrusive.
 
 import { parseVersion } from "../../connectors/versions.ts";
+import { atMost } from "../../fleet/at-most.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import { type Finding, finding } from "../finding.ts";
 import type { Examiner } from "../links/ask.ts";
@@ -43,7 +44,18 @@ export async function examine(examiner: Examiner, options: ExamineOptions): Prom
   const pairs = pairsOf(sound);
   if (pairs.length === 0 && sound.length === engines.length) findings.push(noPair(engines));
 
-  const { checkable, withheld } = chooseChecks(examiner, pairs, reports, options);
+  progress("Comparing how the engines render a chat");
+  await atMost(budgetMs, Promise.all(sound.map(({ rendering }) => rendering.read(examiner.authorization))));
+  const differences = pairs.map((pair) => ({ pair, fault: links.promptFaultOf(pair.prefill, pair.decode) }));
+  for (const { pair, fault } of differences) {
+    if (!fault) continue;
+    const { name } = links.between(pair.prefill, pair.decode);
+    findings.push(finding(fault.code, {}, { engine: name, evidence: fault.evidence }));
+  }
+
+  // A check's prompt could kill an engine that makes more tokens of it.
+  const alike = differences.flatMap(({ pair, fault }) => (fault?.code === "tokenizers_differ" ? [] : pair));
+  const { checkable, withheld } = chooseChecks(examiner, alike, reports, options);
   if (checkable.length > 0) progress("Sending a small prompt over each link");
   const results = await survey(examiner, checkable, budgetMs, progress);
   findings.push(...withheld, ...[...results].flatMap(([link, result]) => linkFindings(link, result)));
@@ -57,6 +69,9 @@ export async function examine(examiner: Examiner, options: ExamineOptions): Prom
     if (options.checks !== "none" && !isStuck(engine)) await measureBlocks(examiner, engine, good, deadline);
     const report = reports.get(engine);
     return [
+      ...Array.from(engine.findings, ([code, seen]) =>
+        finding(code, {}, { engine: engine.name, evidence: [seen] }),
+      ),
       ...(report ? blockSizeFindings(engine, report) : []),
       ...(await addressFindings(examiner.services, engine)),
     ];
@@ -138,6 +153,7 @@ function unseen(
   const lacks: Readonly<Record<string, (engine: Engine, report: SelfReport | undefined) => boolean>> = {
     "the role": (_engine, report) => !report?.role,
     "the connector, the dtype and the tensor-parallel size": (_engine, report) => !report?.connector,
+    "how it renders a chat": ({ rendering }) => !rendering.knowsChats,
     "the version": (_engine, report) => !parseVersion(report?.version),
     "the block size": ({ blockSize: { best } }) => !best || best.source === "doubtful_metric",
     "the address that it advertises": ({ role, ranks: [rank] }) =>

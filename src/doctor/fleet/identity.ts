@@ -4,10 +4,10 @@ import { Agent } from "undici";
 import { dialled, isLoopback } from "../../address.ts";
 import type { Connector, Role } from "../../connectors/connector.ts";
 import type { Engine } from "../../fleet/engine.ts";
+import { kvCountersOf } from "../../fleet/gauges.ts";
 import { probe } from "../../fleet/probe.ts";
 import { type Finding, finding } from "../finding.ts";
 import { findEngines } from "../host/processes.ts";
-import { tokensFrom } from "../links/counters.ts";
 import type { SelfReport } from "./self-report.ts";
 
 export type Reports = ReadonlyMap<Engine, SelfReport>;
@@ -65,8 +65,7 @@ export async function withInferredRoles(connector: Connector, reports: Reports):
         own.length === 1 && ((own[0]?.isDecode && "decode") || (own[0]?.isPrefill && "prefill"));
       const role = report.role ?? (launched || (await roleByBootstrap(connector, engine, engines)));
       // An engine that has received KV is no producer, but may be kv_both.
-      const hasReceived =
-        engine.role === "decode" && Boolean(tokensFrom(report.metrics, "external_kv_transfer"));
+      const hasReceived = engine.role === "decode" && Boolean(kvCountersOf(report.metrics)?.transferred);
       return [engine, { ...report, role: role ?? (hasReceived ? "decode" : undefined) }];
     }),
   );

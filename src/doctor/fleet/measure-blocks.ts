@@ -40,7 +40,7 @@ async function countIds(examiner: Examiner, { prefill, decode }: Link, deadline:
 
 /** A repeated prompt hits the cache in whole blocks and never in its last token, so its own hit misses by one. */
 async function countCacheHits(examiner: Examiner, engine: Engine, deadline: number): Promise<void> {
-  const model = engine.models.sharedBase(engine.models);
+  const model = engine.models.baseId;
   const hitsOn = async (prompt: number[]) => {
     const outcome = await ask(examiner, engine.ranks[0] as Rank, { model, prompt, tokens: 1 }, deadline);
     return outcome.kind ? undefined : outcome.said.cachedTokens;

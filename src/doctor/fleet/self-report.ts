@@ -29,6 +29,7 @@ const collectingEnvironmentMs = 20_000;
 
 const text = z.string().max(200).optional().catch(undefined);
 const count = z.int().min(1).optional().catch(undefined);
+const seconds = z.coerce.number().positive().optional().catch(undefined);
 const section = <Shape extends z.ZodRawShape>(shape: Shape) => z.object(shape).nullish().catch(undefined);
 
 const serverInfo = z
@@ -38,11 +39,17 @@ const serverInfo = z
         kv_connector: text,
         kv_role: text,
         kv_connector_module_path: text,
-        kv_connector_extra_config: section({ read_mode: z.unknown().optional() }),
+        kv_connector_extra_config: section({
+          read_mode: z.unknown().optional(),
+          bidirectional_kv_xfer: z.unknown().optional(),
+          kv_lease_duration: seconds,
+          defer_timeout: seconds,
+        }),
       }),
       model_config: section({ dtype: text }),
       parallel_config: section({ tensor_parallel_size: count }),
     }),
+    vllm_env: section({ VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT: seconds }),
     disaggregation_mode: text,
     disaggregation_bootstrap_port: count,
     page_size: count,
@@ -81,8 +88,25 @@ function isLabelSound(version: string | undefined, labels: Readonly<Record<strin
     : "kv_cache_size_tokens" in labels;
 }
 
-/** Also notes the block size that the engine states. */
-export async function readSelfReport({ authorization }: Examiner, engine: Engine): Promise<SelfReport> {
+const isOn = (value: unknown) => /^(true|1)$/i.test(String(value));
+
+function holdSecondsIn(
+  { vllm_config, vllm_env }: z.infer<typeof serverInfo>,
+  connector: string,
+): number | undefined {
+  const extra = vllm_config?.kv_transfer_config?.kv_connector_extra_config;
+  if (connector.startsWith("nixl")) return extra?.kv_lease_duration;
+  if (connector === "moriio") return extra?.defer_timeout;
+  return connector === "mooncake" || connector === "ascend"
+    ? vllm_env?.VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT
+    : undefined;
+}
+
+/** Also notes the block size and the hold that the engine states, and whether it pins its answers. */
+export async function readSelfReport(
+  { authorization, services }: Examiner,
+  engine: Engine,
+): Promise<SelfReport> {
   const { blockSize } = engine;
   const get = async (path: string, extraMs = 0) => {
     const reply = await probe(engine.pool, new URL(engine.url + path), authorization, extraMs).catch(
@@ -102,12 +126,17 @@ export async function readSelfReport({ authorization }: Examiner, engine: Engine
     blockSize.metric = exactly(labelled, isLabelSound(version, labels) ? "metric" : "doubtful_metric");
   if (info.page_size) blockSize.stated = exactly(info.page_size, "server_info");
   const { kv_transfer_config: transfer, model_config, parallel_config } = info.vllm_config ?? {};
-  const readMode = transfer?.kv_connector_extra_config?.read_mode;
+  const { read_mode: readMode, bidirectional_kv_xfer } = transfer?.kv_connector_extra_config ?? {};
+  const holdSeconds = holdSecondsIn(info, services.connector.name);
+  engine.statedHoldMs = holdSeconds && 1000 * holdSeconds;
+  if (engine.role === "decode" && services.connector.showsPinnedAnswer && isOn(bidirectional_kv_xfer)) {
+    engine.report("decode_pins_answers", "its /server_info has bidirectional_kv_xfer on");
+  }
   return {
     version,
     role: roles[transfer?.kv_role ?? info.disaggregation_mode ?? ""],
     connector: connectorIn(info),
-    readsKv: readMode === undefined ? undefined : /^(true|1)$/i.test(String(readMode)),
+    readsKv: readMode === undefined ? undefined : isOn(readMode),
     dtype: model_config?.dtype ?? info.dtype,
     cacheDtype: labels.cache_dtype ?? info.kv_cache_dtype,
     tpSize: parallel_config?.tensor_parallel_size ?? info.tp_size ?? engine.settings.tp_size,

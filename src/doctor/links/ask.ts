@@ -28,7 +28,16 @@ export interface Question {
   readonly model: string | undefined;
   readonly prompt: string | readonly number[];
   readonly tokens: number;
+  readonly isPing?: boolean;
 }
+
+/** Shows that an engine's core runs, and is too short to blur its counters. */
+export const ping = (model: string | undefined): Question => ({
+  model,
+  prompt: "Hello",
+  tokens: 1,
+  isPing: true,
+});
 
 export interface Said {
   readonly text: string;
@@ -89,7 +98,7 @@ export function saidIn(objects: readonly BodyIndex[]): Said {
   };
 }
 
-/** One greedy completion. It is streamed, because only a streamed Mooncake leg is ever safe to close. */
+/** One greedy completion. */
 export class Asking {
   readonly call: Call;
   readonly outcome: Promise<Outcome>;
@@ -98,13 +107,16 @@ export class Asking {
   readonly #transcript = new Transcript();
 
   constructor({ services, authorization }: Examiner, of: Rank | Record<Role, Rank>, question: Question) {
-    const { model, prompt, tokens: max_tokens } = question;
-    const options = { temperature: 0, logprobs: 5, stream: true, stream_options: { include_usage: true } };
+    const { model, prompt, tokens: max_tokens, isPing = false } = question;
+    // Only a streamed Mooncake leg is ever safe to close, and only a whole reply shows a decode engine's parameters.
+    const stream = "engine" in of || !services.connector.showsPinnedAnswer;
+    const streaming = stream && { stream, stream_options: { include_usage: true } };
+    const options = { temperature: 0, logprobs: isPing ? undefined : 5, ...streaming };
     const body = new BodyIndex(Buffer.from(JSON.stringify({ model, prompt, max_tokens, ...options })));
     const call = new Call(services, "check", this.#transcript);
     this.call = call;
-    call.check = {};
-    call.record.stream = true;
+    call.check = { isPing };
+    call.record.stream = stream;
     call.legHeaders.authorization = authorization;
     call.upload = { body, held: new HeldBytes(services.replyBudget, 0) };
     const generation: Generation = { ...completions.read(body), api: completions, model };

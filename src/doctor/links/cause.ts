@@ -7,9 +7,9 @@ import type { DiagnosisCode } from "../../faults/diagnoses.ts";
 import { advertisedHosts, shareHost } from "../../fleet/advertised.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import type { EngineMetrics } from "../../fleet/engine-metrics.ts";
+import { kvCountersOf } from "../../fleet/gauges.ts";
 import type { Link, LinkFault } from "../../fleet/links.ts";
 import { type ConnectorFamily, ruleOf } from "../host/connectors.ts";
-import { tokensFrom } from "./counters.ts";
 
 const usualCauses: Readonly<Record<ConnectorFamily, DiagnosisCode>> = {
   mooncake: "decode_address_unreachable",
@@ -67,7 +67,7 @@ export function hasFixedId({ ranks }: Engine): boolean {
 function hasStaleWorkers({ prefill }: Link, metrics: Metrics): boolean {
   const startOf = (of: EngineMetrics | undefined) => of?.samples("process_start_time_seconds")[0]?.value;
   const gap = Number(startOf(metrics.prefill)) - Number(startOf(metrics.decode));
-  const received = tokensFrom(metrics.decode, "external_kv_transfer");
+  const received = kvCountersOf(metrics.decode)?.transferred;
   if (gap <= 0) return false;
   if (prefill.movedUnderSameId) return true;
   // Having received KV before, the decode engine has both a sound address and ports to remember.

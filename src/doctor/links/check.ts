@@ -7,8 +7,9 @@ import type { DiagnosisCode } from "../../faults/diagnoses.ts";
 import { atMost } from "../../fleet/at-most.ts";
 import type { Rank } from "../../fleet/engine.ts";
 import { EngineMetrics } from "../../fleet/engine-metrics.ts";
-import type { Link, LinkFault, Verdict } from "../../fleet/links.ts";
-import { Asking, ask, type Examiner, type Outcome, type Question, type Said, saidIn } from "./ask.ts";
+import type { Link, Verdict } from "../../fleet/links.ts";
+import { saysPaused } from "../../fleet/monitor.ts";
+import { Asking, ask, type Examiner, type Outcome, ping, type Question, type Said, saidIn } from "./ask.ts";
 import { likelyCause } from "./cause.ts";
 import { compare, freshPrompt } from "./compare.ts";
 import { hasQueue, sourceOfKv } from "./counters.ts";
@@ -23,7 +24,7 @@ const counterLagMs = 100;
 const sightingsNeeded = { hang: 1, error: 2, recompute: 2, garbage: 3 };
 
 interface Sighting {
-  readonly sign: LinkFault["sign"];
+  readonly sign: keyof typeof sightingsNeeded;
   readonly evidence: string;
   readonly code?: DiagnosisCode | undefined;
   readonly scheduledBefore?: number;
@@ -103,7 +104,13 @@ export class LinkCheck {
   async hasReached(sentAt: number): Promise<boolean> {
     if (this.#link.decode.reachedAt > sentAt) return true;
     if (this.#asksAlone) return !(await this.#askAlone("decode", this.#ping())).kind;
-    return !hasQueue(await this.#metricsOf("decode"));
+    return !(await this.#isHeldUp("decode"));
+  }
+
+  async #isHeldUp(role: Role): Promise<boolean> {
+    return (
+      hasQueue(await this.#metricsOf(role)) || saysPaused(this.#link[role], this.#examiner.authorization)
+    );
   }
 
   get #asksAlone(): boolean {
@@ -119,9 +126,8 @@ export class LinkCheck {
     return { model: prefill.models.sharedBase(decode.models), prompt: freshPrompt(), tokens: 6 };
   }
 
-  /** Too short to blur the engine's counters. */
   #ping(): Question {
-    return { ...this.#question(), prompt: "Hello", tokens: 1 };
+    return ping(this.#link.prefill.models.sharedBase(this.#link.decode.models));
   }
 
   #askAlone(role: Role, question: Question): Promise<Outcome> {
@@ -173,10 +179,10 @@ export class LinkCheck {
     const sentAt = performance.now();
     const isSilent = () => !outcome && !asking.call.committed && this.#link.workedAt < sentAt;
     await waitUntil(sentAt + halfMs);
-    const queuedAt = () => asking.pairing?.kv.acceptedAt ?? sentAt;
+    const queuedAt = () => asking.pairing?.kv.lease.acceptedAt ?? sentAt;
     while (isOpen() && isSilent()) {
       const since = queuedAt();
-      const isPrefillBusy = order !== "sequential" && hasQueue(await this.#metricsOf("prefill"));
+      const isPrefillBusy = order !== "sequential" && (await this.#isHeldUp("prefill"));
       const hadItsTurn = !isPrefillBusy && (await this.hasReached(since));
       await waitUntil(performance.now() + halfMs);
       if (hadItsTurn && isSilent() && since === queuedAt()) return this.#hang(asking, sentAt, since);

@@ -1,26 +1,22 @@
 // What a decode engine's own counters say about a check.
 
+import type { KvCounters } from "../../fleet/engine.ts";
 import type { EngineMetrics } from "../../fleet/engine-metrics.ts";
-
-export function tokensFrom(
-  metrics: EngineMetrics | undefined,
-  source: "external_kv_transfer" | "local_compute",
-) {
-  return metrics?.sum("vllm:prompt_tokens_by_source_total", { source });
-}
+import { kvCountersOf } from "../../fleet/gauges.ts";
 
 /**
  * Where the KV of a fresh prompt came from. Other traffic only adds to the counters, so each can rule a
  * source out. Where neither does, the answer's own cached tokens or NIXL's count of failures decide.
  */
 export function sourceOfKv(
-  [before, after]: readonly (EngineMetrics | undefined)[],
+  readings: readonly (EngineMetrics | undefined)[],
   promptTokens: number,
   cachedTokens: number | undefined,
 ): { source: "transfer" | "recompute" | undefined; evidence: string } {
-  const [moved, computed] = (["external_kv_transfer", "local_compute"] as const).map(
-    (source) => Number(tokensFrom(after, source)) - Number(before && (tokensFrom(before, source) ?? 0)),
-  ) as [number, number];
+  const [before, after] = readings.map(kvCountersOf);
+  // Counters that an engine has yet to show stand at zero.
+  const rise = (key: keyof KvCounters) => Number(after?.[key]) - Number(readings[0] && (before?.[key] ?? 0));
+  const [moved, computed, failed] = [rise("transferred"), rise("computed"), rise("failedTransfers")];
   const most = promptTokens / 2;
   const hasCounters = moved >= 0 && computed >= 0;
   const counted = `the decode engine counted ${moved} tokens transferred and ${computed} computed, for a prompt of ${promptTokens}`;
@@ -31,8 +27,6 @@ export function sourceOfKv(
   // Engines from before the counters may leave transferred tokens out of that count.
   if (hasCounters && cachedTokens !== undefined && computed >= most)
     return { source: "recompute", evidence: cached };
-  const failures = "vllm:nixl_num_failed_transfers_total";
-  const failed = Number(after?.sum(failures)) - Number(before?.sum(failures));
   if (hasCounters && moved >= most && failed >= 0) {
     return {
       source: failed > 0 ? "recompute" : "transfer",

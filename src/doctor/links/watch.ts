@@ -3,7 +3,7 @@
 import type { Services } from "../../exchange/services.ts";
 import { diagnose } from "../../faults/diagnoses.ts";
 import { BlockSizeEvidence } from "../../fleet/block-size.ts";
-import type { Engine } from "../../fleet/engine.ts";
+import type { Engine, KvCounters } from "../../fleet/engine.ts";
 import type { Link, Verdict } from "../../fleet/links.ts";
 import { inBackground } from "../../telemetry/background.ts";
 import { mistakesInIdentity } from "../fleet/identity.ts";
@@ -20,12 +20,20 @@ const longestWaitMs = 600_000;
 // Long answers that are not streamed look like stalls, and must not keep a sound link under check.
 const firstCalmMs = 1000;
 const longestCalmMs = 30_000;
+// A link can stop moving KV with no request failing, so one that works is checked again now and then.
+const routineMs = { inUse: 60_000, perLinkOfEngine: 10_000, idle: 600_000 };
+// A decode engine computes the last token of each prompt itself, and perhaps the last block.
+const computedPerTransferred = 1 / 50;
+const recomputedThatCount = 32;
 
 interface History {
   checks: number;
   /** Checks in a row with the same result. */
   streak: number;
   endedAt: number;
+  readonly knownAt: number;
+  /** Set when its decode engine's counters suggest that KV has stopped arriving. */
+  mayRecompute: boolean;
 }
 
 export interface WatchOptions {
@@ -45,6 +53,8 @@ export class LinkWatch {
   readonly #histories = new WeakMap<Link, History>();
   /** Each engine's count of deaths when it was last seen up. */
   readonly #lives = new WeakMap<Engine, number>();
+  /** Each decode engine's latest counters, and the tokens that it has computed where it should have received them. */
+  readonly #tallies = new WeakMap<Engine, { counters: KvCounters; recomputed: number }>();
   readonly #vetted = new WeakSet<Engine>();
   /** Engines that are yet to have a check on their own account. */
   readonly #owed = new Set<Engine>();
@@ -67,6 +77,7 @@ export class LinkWatch {
   #tick(): void {
     const { fleet, links, logger } = this.#services;
     for (const engine of fleet.engines) {
+      this.#followCounters(engine);
       if (engine.outage || this.#lives.get(engine) === engine.deaths) continue;
       if (this.#lives.has(engine)) this.#startOver(engine);
       this.#lives.set(engine, engine.deaths);
@@ -81,6 +92,20 @@ export class LinkWatch {
     for (const engine of this.#owed) this.#cover(engine);
   }
 
+  /** Requests that are not split are computed there too, so the counters only prompt a check. */
+  #followCounters(engine: Engine): void {
+    const { kvCounters: counters } = engine;
+    const before = this.#tallies.get(engine);
+    if (!counters || counters === before?.counters) return;
+    const rise = (key: keyof KvCounters) => (counters[key] ?? 0) - ((before?.counters ?? counters)[key] ?? 0);
+    const excess = rise("computed") - computedPerTransferred * rise("transferred");
+    const recomputed = Math.max(0, (before?.recomputed ?? 0) + excess);
+    const isSuspect = recomputed >= recomputedThatCount || rise("failedTransfers") > 0;
+    this.#tallies.set(engine, { counters, recomputed: isSuspect ? 0 : recomputed });
+    for (const link of isSuspect ? this.#services.links.of(engine) : [])
+      this.#historyOf(link).mayRecompute = true;
+  }
+
   /** After a restart nothing is known, except that a broken link stays out of use until it is checked again. */
   #startOver(engine: Engine): void {
     const { links } = this.#services;
@@ -93,7 +118,11 @@ export class LinkWatch {
 
   /** A check would crash an engine that says it runs in another role, or with another connector. */
   async #vet(engine: Engine): Promise<void> {
-    const report = await readSelfReport(this.#examiner, engine);
+    const { authorization } = this.#examiner;
+    const [report] = await Promise.all([
+      readSelfReport(this.#examiner, engine),
+      engine.rendering.read(authorization),
+    ]);
     const mistakes = mistakesInIdentity(this.#services.connector, engine, report);
     for (const { message, fix } of mistakes) engine.warnOnce(`${message} ${fix}`);
     if (mistakes.length > 0 || !this.#services.fleet.engines.includes(engine)) return;
@@ -102,25 +131,35 @@ export class LinkWatch {
   }
 
   #historyOf(link: Link): History {
-    const history = this.#histories.get(link) ?? { checks: 0, streak: 0, endedAt: Number.NEGATIVE_INFINITY };
+    const history = this.#histories.get(link) ?? {
+      checks: 0,
+      streak: 0,
+      endedAt: Number.NEGATIVE_INFINITY,
+      knownAt: performance.now(),
+      mayRecompute: false,
+    };
     this.#histories.set(link, history);
     return history;
   }
 
   #isDue(link: Link, now: number): boolean {
     const { verdict, suspicion } = link;
-    if (!verdict || ((verdict.state === "proven" || verdict.answered) && !suspicion))
-      return suspicion !== undefined;
     const history = this.#historyOf(link);
-    const isWorking = verdict.state !== "broken" && suspicion;
-    const waitMs = isWorking
-      ? doubled(firstCalmMs, longestCalmMs, history)
-      : doubled(firstWaitMs, longestWaitMs, history);
-    return now - history.endedAt > waitMs;
+    const sinceMs = now - history.endedAt;
+    const wasUsed = link.workedAt > history.endedAt;
+    if (verdict?.state !== "broken" && (suspicion || (history.mayRecompute && wasUsed))) {
+      return sinceMs > doubled(firstCalmMs, longestCalmMs, history);
+    }
+    if (verdict && verdict.state !== "proven" && !verdict.answered)
+      return sinceMs > doubled(firstWaitMs, longestWaitMs, history);
+    const ageMs = Math.min(sinceMs, now - history.knownAt);
+    if (ageMs < routineMs.inUse || !(verdict || wasUsed)) return false;
+    const shareMs = routineMs.perLinkOfEngine * this.#services.links.of(link.decode).length;
+    return ageMs > Math.max(shareMs, wasUsed ? 0 : routineMs.idle);
   }
 
   #takesChecks(engine: Engine): boolean {
-    return engine.usable && !engine.models.isLocked && this.#vetted.has(engine);
+    return engine.usable && !engine.isStalled && !engine.models.isLocked && this.#vetted.has(engine);
   }
 
   #isFree({ prefill, decode }: Pick<Link, "prefill" | "decode">): boolean {
@@ -128,6 +167,8 @@ export class LinkWatch {
       this.#takesChecks(prefill) &&
       this.#takesChecks(decode) &&
       !this.#running.has(decode) &&
+      // A check's prompt could kill an engine that makes more tokens of it.
+      this.#services.links.promptFaultOf(prefill, decode)?.code !== "tokenizers_differ" &&
       this.#running.size < mostAtOnce
     );
   }
@@ -165,13 +206,22 @@ export class LinkWatch {
     this.#running.set(decode, check);
     const verdict = await check.run().finally(() => this.#running.delete(decode));
     metrics.linkChecks.inc({ result: verdict.state });
+    const wasSuspected = link.suspicion !== undefined;
     link.suspicion = undefined;
+    this.#historyOf(link).mayRecompute = false;
     // What an engine did while it was dying says nothing of the link.
     const isVoid = deaths !== prefill.deaths + decode.deaths || prefill.outage || decode.outage;
     if (verdict.state === "proven") link.worked(startedAt);
+    // With nothing against the link, a check that proves nothing leaves its proof standing.
+    const proof =
+      !wasSuspected && link.verdict?.state === "proven" && verdict.state === "unverified"
+        ? link.verdict
+        : undefined;
     this.#record(
       link,
-      isVoid ? { state: "unverified", evidence: ["an engine went out during the check"] } : verdict,
+      isVoid
+        ? { state: "unverified", evidence: ["an engine went out during the check"] }
+        : (proof ?? verdict),
     );
     if (!link.verdict?.fault) return;
     // One more link of each engine shows whether the fault is this link's or the engine's.

@@ -36,6 +36,18 @@ export const agreementFaults = {
       "The decode engine needs more blocks than the prefill engine has, so their prompts or block sizes differ.",
     fix: "Give both the same model, tokenizer, chat template and --block-size, and send the same prompt on both legs.",
   },
+  chat_templates_differ: {
+    severity: "error",
+    cause: ({ value }) =>
+      `The engines render one chat as different prompts${aside(value)}, so its answer would be wrong.`,
+    fix: "Give both the same --chat-template, --chat-template-content-format and --default-chat-template-kwargs.",
+  },
+  tokenizers_differ: {
+    severity: "error",
+    cause: ({ value }) =>
+      `The engines make different tokens of one text${aside(value)}, so its answer would be wrong.`,
+    fix: "Give both the same model, --tokenizer and --tokenizer-mode.",
+  },
   tensor_parallelism_differs: {
     severity: "error",
     cause: "The connector cannot move KV between these tensor-parallel sizes.",

@@ -78,6 +78,24 @@ export const fleetFaults = {
       "The Mooncake prefill engine has a fixed engine_id, so after each of its restarts transfers hang until the decode engines restart too.",
     fix: "Leave engine_id out of its --kv-transfer-config.",
   },
+  ranks_missing: {
+    severity: "warning",
+    cause:
+      "The Mooncake bootstrap server lists fewer ranks than the engine's dp_size, and the others get no work.",
+    fix: "Check that every rank started and can reach VLLM_MOONCAKE_BOOTSTRAP_PORT, or correct dp_size. Under external balancing, give each rank's own URL and port.",
+  },
+  decode_pins_answers: {
+    severity: "warning",
+    cause:
+      "The decode engine keeps each answer's KV pinned for a next turn, by default for 480 s. The proxy never uses or frees it, so the engine's cache fills up.",
+    fix: "Remove bidirectional_kv_xfer from kv_connector_extra_config in the engines' --kv-transfer-config.",
+  },
+  failed_transfers_hidden: {
+    severity: "warning",
+    cause:
+      "An engine's version answers a failed transfer with status 200 and wrong text, so no request is split on it.",
+    fix: "Upgrade to vllm-ascend 0.20.2rc1 or later, or accept that risk with --trust-transfers.",
+  },
   nixl_push_link_broken: {
     severity: "error",
     cause:

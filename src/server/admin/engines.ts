@@ -1,6 +1,7 @@
 import type { FastifyInstance } from "fastify";
 import type { Connector } from "../../connectors/connector.ts";
 import { isParams } from "../../connectors/params/parse.ts";
+import { diagnose } from "../../faults/diagnoses.ts";
 import { Fault } from "../../faults/fault.ts";
 import { problem, shorten } from "../../faults/problem.ts";
 import { sizeAsJson } from "../../fleet/block-size.ts";
@@ -8,7 +9,7 @@ import { identityOfListing, type ListSource } from "../../fleet/discovery/list.t
 import { identityOf } from "../../fleet/discovery/merge.ts";
 import type { Listing } from "../../fleet/discovery/source.ts";
 import type { Engine } from "../../fleet/engine.ts";
-import { type Fleet, whyUnusable } from "../../fleet/fleet.ts";
+import { type Fleet, stallReason, whyUnusable } from "../../fleet/fleet.ts";
 import { type Links, linkAsJson } from "../../fleet/links.ts";
 
 export interface EngineRoutesOptions {
@@ -37,7 +38,9 @@ export function describeEngine({ fleet, connector }: EngineRoutesOptions, engine
     sources,
     healthy: !engine.outage,
     usable: engine.usable,
-    reason: engine.usable ? null : whyUnusable(engine),
+    stalled: engine.isStalled,
+    reason: engine.usable ? (engine.isStalled ? stallReason : null) : whyUnusable(engine),
+    findings: Array.from(engine.findings, ([code, evidence]) => ({ ...diagnose(code), evidence })),
     draining: engine.isDraining,
     leaving: isLeaving,
     idle: engine.isIdle,

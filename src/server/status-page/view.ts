@@ -8,6 +8,7 @@ export interface EngineView {
   readonly url: string;
   readonly healthy: boolean;
   readonly draining: boolean;
+  readonly stalled: boolean;
   /** Why it gets no new work. */
   readonly reason: string | null;
   readonly load: number;

@@ -3,6 +3,7 @@ import {
   crashIf,
   emptyKv,
   hang,
+  isOlder,
   type KvSide,
   Mailbox,
   paramsOf,
@@ -16,7 +17,7 @@ import {
 const addressKeys = ["remote_engine_id", "remote_host", "remote_port", "remote_request_id"];
 
 /** Before 0.20.2 a failed load counts as done, and the answer comes from blocks that were never filled. */
-const failedLoad = ({ version = "" }: Site) => (/^0\.1\d\./.test(version) ? emptyKv : undefined);
+const failedLoad = ({ version }: Site) => (isOlder(version, 20) ? emptyKv : undefined);
 
 export function ascendSide(site: Site): KvSide {
   const { advertisedHost, ports, engineId, pinned, blockSize } = site;
@@ -34,7 +35,8 @@ export function ascendSide(site: Site): KvSide {
 
   return {
     listeners: {
-      kv: ({ engine, request }) => (engine === engineId ? { kv: pinned.take(request) ?? emptyKv } : {}),
+      kv: ({ engine, request }) =>
+        engine === engineId ? { kv: pinned.take(request) ?? pinned.reused ?? emptyKv } : {},
     },
 
     async obtain(job) {

@@ -7,6 +7,7 @@ export function mooncakeSide({
   advertisedHost: host,
   ports,
   ranks,
+  listedRanks,
   engineId,
   pinned,
   log,
@@ -39,7 +40,9 @@ export function mooncakeSide({
   const prefillListeners: KvSide["listeners"] = {
     bootstrap() {
       const worker_addr = { 0: { 0: `tcp://${hostAndPort(host, String(ports.worker))}` } };
-      return { ...Array.from({ length: ranks }, (_, rank) => ({ engine_id: idOf(rank), worker_addr })) };
+      return {
+        ...Array.from({ length: listedRanks }, (_, rank) => ({ engine_id: idOf(rank), worker_addr })),
+      };
     },
     async worker({ key, host: receiver, port }) {
       if (!pinned.get(key)) await new Promise<void>((resolve) => waitingPulls.set(key, resolve));

@@ -3,7 +3,18 @@
 import { randomInt } from "node:crypto";
 import type { Job } from "../job.ts";
 import type { Json } from "../model.ts";
-import { crashIf, emptyKv, hang, type KvSide, paramsOf, type Site, tell, truthy, unawaited } from "./side.ts";
+import {
+  crashIf,
+  emptyKv,
+  hang,
+  isOlder,
+  type KvSide,
+  paramsOf,
+  type Site,
+  tell,
+  truthy,
+  unawaited,
+} from "./side.ts";
 
 interface Address {
   readonly host: string;
@@ -33,7 +44,7 @@ function peerOf(job: Job, role: Site["role"]): Address {
 }
 
 export function moriioSide(
-  { role, advertisedHost: host, ports, ranks, pinned, blockSize }: Site,
+  { role, advertisedHost: host, ports, ranks, pinned, blockSize, version }: Site,
   mode: "write" | "read",
 ): KvSide {
   const decodeEngines = new Map<string, Address>();
@@ -86,7 +97,9 @@ export function moriioSide(
       handshake(message) {
         if (message.read && !(message.block >= firstBlock && message.block < nextBlock)) return {};
         if (message.read)
-          return { kv: blocks.get(message.read) === message.block ? pinned.get(message.read) : emptyKv };
+          return {
+            kv: (blocks.get(message.read) === message.block && pinned.get(message.read)) || pinned.reused,
+          };
         if (message.write) written.set(message.write, message.kv);
         return { isWritten: Boolean(message.write) };
       },
@@ -104,6 +117,10 @@ export function moriioSide(
         if (role === "prefill") return job.prompt.kv;
         return mode === "write" ? hang() : emptyKv;
       }
+      crashIf(
+        isOlder(version, 24) && !job.id.includes("___decode_addr_"),
+        "ValueError: Cannot parse peer zmq_address from request_id",
+      );
       const peer = peerOf(job, role);
       if (role === "prefill") {
         crashIf(

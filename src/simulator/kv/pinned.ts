@@ -2,11 +2,13 @@
 export class PinnedKv {
   /** KV that nobody fetched or released in time. */
   readonly expired: string[] = [];
-  readonly #held = new Map<string, { kv: string; timer: NodeJS.Timeout }>();
-  readonly #holdMs: number;
+  readonly #held = new Map<string, { kv: string; endsAt: number; timer: NodeJS.Timeout }>();
+  readonly holdMs: number;
+  /** What freed blocks hold by now: the KV of the latest prompt. */
+  reused: string | undefined;
 
   constructor(holdMs: number) {
-    this.#holdMs = holdMs;
+    this.holdMs = holdMs;
   }
 
   get size(): number {
@@ -24,11 +26,14 @@ export class PinnedKv {
   }
 
   set(key: string, kv: string): void {
-    const expire = () => {
-      this.expired.push(kv);
-      this.delete(key);
-    };
-    this.#held.set(key, { kv, timer: setTimeout(expire, this.#holdMs).unref() });
+    this.reused = kv;
+    this.#hold(key, kv, this.holdMs);
+  }
+
+  /** A heartbeat keeps it for at least two thirds of the hold. */
+  renew(key: string): void {
+    const held = this.#held.get(key);
+    if (held) this.#hold(key, held.kv, Math.max(held.endsAt - performance.now(), (2 * this.holdMs) / 3));
   }
 
   delete(key: string): void {
@@ -38,5 +43,14 @@ export class PinnedKv {
 
   clear(): void {
     for (const key of this.#held.keys()) this.delete(key);
+  }
+
+  #hold(key: string, kv: string, ms: number): void {
+    const expire = () => {
+      this.expired.push(kv);
+      this.delete(key);
+    };
+    this.delete(key);
+    this.#held.set(key, { kv, endsAt: performance.now() + ms, timer: setTimeout(expire, ms).unref() });
   }
 }

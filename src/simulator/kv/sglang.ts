@@ -30,6 +30,7 @@ export function sglangSide({ role, ranks }: Site): KvSide {
 
   return {
     listeners: role === "prefill" ? bootstrap : {},
+    alwaysReceives: role === "decode",
     mostTokens: role === "prefill" ? 1 : undefined,
 
     refusal(job) {

@@ -22,6 +22,9 @@ export interface Site {
   /** New at each start. */
   readonly engineId: string;
   readonly pinned: PinnedKv;
+  /** How many ranks its bootstrap server lists. */
+  readonly listedRanks: number;
+  readonly isBidirectional: boolean;
 }
 
 export interface KvSide {
@@ -35,6 +38,8 @@ export interface KvSide {
   refusal?(job: Job): Refusal | undefined;
   /** Called when the scheduler takes the request. Resolves to its KV, or to undefined if loading it failed. */
   obtain(job: Job, closed: Promise<unknown>): Promise<string | undefined>;
+  /** Extends the lease on the KV that a waiting request is to fetch. */
+  renew?(job: Job): Promise<unknown>;
   /** The parameters of the reply. */
   finish(job: Job): Json;
   /** The handler refused the request, or it was aborted before it was scheduled. */
@@ -42,6 +47,10 @@ export interface KvSide {
   /** Whether closing a request that is not streamed always counts as a refusal. */
   readonly rejectsClosedRequests?: boolean;
 }
+
+/** Whether a version is known, and older than vLLM 0.`minor`. */
+export const isOlder = (version: string | undefined, minor: number) =>
+  Number(/^0\.(\d+)\./.exec(version ?? "")?.[1]) < minor;
 
 export const emptyKv = "0".repeat(40);
 

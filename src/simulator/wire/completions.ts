@@ -1,7 +1,7 @@
 // Chat completions, completions, and vLLM's tokens API, which all answer with choices.
 
 import type { Job } from "../job.ts";
-import { type Json, tokenIdsOf } from "../model.ts";
+import { firstTokenId, type Json, tokenIdsOf } from "../model.ts";
 import { done, errorBody, event, internalError, type Output, type Wire } from "./wire.ts";
 
 const isChat = ({ api }: Job) => api === "chat";
@@ -9,8 +9,12 @@ const callsTool = ({ body }: Job): boolean => body.tools?.length > 0 && body.too
 
 function finish(job: Job, { wasRecomputed }: Output) {
   if (wasRecomputed) return { finish_reason: "stop", stop_reason: "recomputed" };
-  if (callsTool(job)) return { finish_reason: "tool_calls" };
-  return { finish_reason: job.endsByLength ? "length" : "stop" };
+  const isStopId = !job.endsByLength && job.sampling.stop_token_ids?.includes(firstTokenId);
+  const reason = job.endsByLength ? "length" : "stop";
+  return {
+    finish_reason: callsTool(job) ? "tool_calls" : reason,
+    stop_reason: isStopId ? firstTokenId : undefined,
+  };
 }
 
 function envelope(job: Job, isChunk: boolean) {
@@ -19,12 +23,12 @@ function envelope(job: Job, isChunk: boolean) {
   return { id: job.id, object, created: Math.floor(Date.now() / 1000), model: job.model };
 }
 
-function usage({ prompt, choices }: Job, { length, cachedTokens }: Output) {
+function usage({ prompt, choices }: Job, { length, cachedTokens, writtenTokens }: Output) {
   return {
     prompt_tokens: prompt.tokens,
     completion_tokens: length * choices,
     total_tokens: prompt.tokens + length * choices,
-    prompt_tokens_details: { cached_tokens: cachedTokens },
+    prompt_tokens_details: { cached_tokens: cachedTokens, created_cache_tokens: writtenTokens },
   };
 }
 
@@ -52,6 +56,10 @@ function chunk(job: Job, delta: Json, ending: Json = { finish_reason: null }): s
   return Array.from({ length: job.choices }, (_, index) => each(index)).join("");
 }
 
+/** SGLang keeps its own members apart from OpenAI's. */
+const sglext = ({ body }: Job, { experts }: Output) =>
+  body.return_routed_experts ? { routed_experts: experts } : undefined;
+
 const argumentDelta = (text: string) => ({ tool_calls: [{ index: 0, function: { arguments: text } }] });
 
 export const completionsWire: Wire = {
@@ -64,9 +72,14 @@ export const completionsWire: Wire = {
   token: (job, token) => chunk(job, callsTool(job) ? argumentDelta(token) : { content: token }),
 
   closing(job, output) {
-    const last = chunk(job, callsTool(job) ? argumentDelta('"}') : {}, finish(job, output));
+    const last = chunk(job, callsTool(job) ? argumentDelta('"}') : {}, {
+      ...finish(job, output),
+      routed_experts: job.api === "tokens" ? output.experts : undefined,
+    });
+    const extension =
+      sglext(job, output) && event({ ...envelope(job, true), choices: [], sglext: sglext(job, output) });
     const totals = { ...envelope(job, true), choices: [], usage: usage(job, output) };
-    return last + (job.body.stream_options?.include_usage ? event(totals) : "") + done;
+    return last + (extension ?? "") + (job.body.stream_options?.include_usage ? event(totals) : "") + done;
   },
 
   whole(job, output) {
@@ -79,8 +92,15 @@ export const completionsWire: Wire = {
       logprobs: null,
       ...(isChat(job) ? { message } : plain(job, text)),
       ...finish(job, output),
+      routed_experts: sglext(job, output) ? undefined : output.experts,
     }));
-    return { ...envelope(job, false), choices, usage: usage(job, output), kv_transfer_params: params };
+    return {
+      ...envelope(job, false),
+      choices,
+      usage: usage(job, output),
+      sglext: sglext(job, output),
+      kv_transfer_params: params,
+    };
   },
 
   failure: event(errorBody(internalError)) + done,

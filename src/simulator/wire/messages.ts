@@ -8,9 +8,10 @@ function stop({ endsByLength }: Job, { wasRecomputed }: Output) {
   return { stop_reason: endsByLength ? "max_tokens" : "end_turn" };
 }
 
-const usage = ({ prompt }: Job, { cachedTokens, length }: Output) => ({
-  input_tokens: Math.max(0, prompt.tokens - cachedTokens),
+const usage = ({ prompt }: Job, { cachedTokens, writtenTokens, length }: Output) => ({
+  input_tokens: Math.max(0, prompt.tokens - cachedTokens - writtenTokens),
   cache_read_input_tokens: cachedTokens,
+  cache_creation_input_tokens: writtenTokens,
   output_tokens: length,
 });
 

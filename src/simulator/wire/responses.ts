@@ -18,7 +18,7 @@ function response({ body, model, prompt, endsByLength, id }: Job, output?: Outpu
       input_tokens: prompt.tokens,
       output_tokens: output.length,
       total_tokens: prompt.tokens + output.length,
-      input_tokens_details: { cached_tokens: output.cachedTokens },
+      input_tokens_details: { cached_tokens: output.cachedTokens, cache_write_tokens: output.writtenTokens },
     },
     kv_transfer_params: output?.params ?? null,
   };

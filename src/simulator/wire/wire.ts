@@ -8,6 +8,9 @@ export interface Output {
   readonly text: string;
   readonly length: number;
   readonly cachedTokens: number;
+  readonly writtenTokens: number;
+  /** In base64. */
+  readonly experts: string | undefined;
   readonly params: Json;
   /** Set where the engine gave the request up for lack of KV space. */
   readonly wasRecomputed: boolean;

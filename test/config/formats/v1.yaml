@@ -1,23 +1,24 @@
-# Every key of the first released format. Each later release must open this file unchanged.
-host: "::"
+# Format 1. Between them, the v1 files use every key. Each later release must start with them unchanged.
+host: 127.0.0.13
 port: 9000
 connector: moriio
 transfer_mode: read
 policy: round_robin
 prefill:
-  - url: http://192.0.2.10:8010
+  - url: http://127.0.0.13:8010
     name: p
-    bootstrap_port: 8998
-    remote_host: 192.0.2.11
-    remote_port: 5600
+    remote_host: 127.0.0.13
     remote_handshake_port: 6301
     remote_notify_port: 61005
-    remote_hosts: [192.0.2.11, 192.0.2.12]
+    remote_hosts: [127.0.0.13, 127.0.0.14]
     tp_size: 1
     dp_size: 4
     dp_size_local: 2
 decode:
-  - http://192.0.2.20:8020
+  - url: http://127.0.0.13:8020
+    remote_handshake_port: 6401
+    remote_notify_port: 61105
+    drain: true
 queue_timeout: 1
 connect_timeout: 2
 prefill_timeout: 10m
@@ -40,7 +41,15 @@ max_detached_legs: 8
 api_key: [one, two]
 allow_anonymous: true
 cors_origin: https://app.example
-tls_cert: /tls/cert.pem
-tls_key: /tls/key.pem
-engine_ca: /tls/ca.pem
+trusted_proxy: [10.0.0.0/8]
+tls_cert: ../tls/cert.pem
+tls_key: ../tls/key.pem
+engine_ca: ../tls/cert.pem
 log_level: warn
+registration_port: 9002
+registration_host: 127.0.0.13
+registration_allow: 127.0.0.0/8
+registration_ttl: 20
+admin_port: 9001
+admin_host: 127.0.0.13
+admin_token: three

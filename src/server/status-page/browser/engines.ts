@@ -16,10 +16,11 @@ const sizeSources: Readonly<Record<string, string>> = {
 
 const small = (text: string) => html("small", {}, text);
 
-function health({ healthy, draining, reason }: EngineView, broken: number): Child[] {
+function health({ healthy, draining, stalled, reason }: EngineView, broken: number): Child[] {
   if (!reason)
     return broken ? [badge("wary", "up"), small(`${counted(broken, "link")} broken`)] : [badge("good", "up")];
   if (draining) return [badge("wary", "draining"), !healthy && small(reason)];
+  if (stalled && healthy) return [badge("bad", "stalled"), small(reason)];
   return [badge("bad", healthy ? "full" : "down"), small(reason)];
 }
 
