@@ -9,12 +9,14 @@ const serverError = replyWith(500, {
 });
 const corruptions = [{ remote_block_ids: "none" }, { remote_host: "" }, { do_remote_prefill: false }];
 const shareOfLegsSpoiled = 0.02;
+/** Long enough to need one more block, which kills a NIXL decode engine. */
+export const otherTemplate = "Speak like a pirate. ".repeat(30);
 
 /** Makes engines misbehave, and remembers whose KV that put out of any proxy's reach. */
 export class Faults {
   /** The KV of requests with a spoiled leg. */
   readonly spoiled = new Set<string>();
-  /** When engines were down or frozen. */
+  /** When engines were down, frozen or paused. */
   readonly outages: { from: number; to: number }[] = [];
   readonly #engines: SimulatedEngine[];
   readonly #random: Random;
@@ -33,12 +35,7 @@ export class Faults {
       const engine = schedule.pick(this.#engines);
       const outage = { from: performance.now(), to: Number.POSITIVE_INFINITY };
       this.outages.push(outage);
-      if (schedule.fraction() < 0.75) engine.kill();
-      else engine.isFrozen = true;
-      // Only a health check shows that a P2P NCCL engine has lost what was pushed to it.
-      const shortestMs = engine.options.connector === "p2p-nccl" && !engine.isFrozen ? 1200 : 20;
-      await sleep(shortestMs + schedule.below(300));
-      engine.isFrozen = false;
+      await this.#putOut(engine, schedule);
       // This also restarts any that a proxy has crashed.
       for (const each of this.#engines) if (!each.engineId) await each.start();
       outage.to = performance.now();
@@ -47,6 +44,27 @@ export class Faults {
 
   stop(): void {
     this.#isOn = false;
+  }
+
+  async #putOut(engine: SimulatedEngine, schedule: Random): Promise<void> {
+    const { connector, role } = engine.options;
+    const how = schedule.pick(["kill", "kill", "kill", "freeze", "pause", "pause"]);
+    if (how === "pause") {
+      engine.core?.pause();
+      await sleep(engine.pinned.holdMs + 200 + schedule.below(500));
+      engine.core?.resume();
+    } else if (how === "freeze") {
+      engine.isFrozen = true;
+      await sleep(20 + schedule.below(300));
+      engine.isFrozen = false;
+    } else {
+      engine.kill();
+      // One decode engine keeps the usual template, so that chats can still be served.
+      const mayDiffer = role === "decode" && this.#engines.every(({ template }) => !template);
+      engine.template = mayDiffer ? otherTemplate : undefined;
+      // Only a health check shows that a P2P NCCL engine has lost what was pushed to it.
+      await sleep((connector === "p2p-nccl" ? 1200 : 20) + schedule.below(300));
+    }
   }
 
   #spoil({ options }: SimulatedEngine, body: unknown) {

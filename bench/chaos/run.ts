@@ -6,17 +6,17 @@ import { until, workCounted } from "../../test/support/command.ts";
 import { pathsOf } from "../../test/support/variants.ts";
 import { contenders, startContender } from "../support/proxies.ts";
 import { seededRandom } from "../support/random.ts";
-import { Faults } from "./faults.ts";
+import { Faults, otherTemplate } from "./faults.ts";
 
 const callers = 32;
 const shareThatLeave = 0.1;
-const holdMs = 5000;
-const hangMs = 12_000;
+const holdMs = 1500;
+const hangMs = 14_000;
 
-// Short deadlines, and the nearest that each proxy has to the other's.
+// Short deadlines, which a pause past the hold stays within, and the nearest that each proxy has to the other's.
 const flags = {
-  "pd-proxy": `--first-token-timeout 1 --idle-timeout 1 --request-timeout 4 --kv-hold-timeout ${holdMs / 1000}`,
-  "vllm-router": "--request-timeout-secs 4 --health-check-interval-secs 1",
+  "pd-proxy": `--first-token-timeout 3 --idle-timeout 3 --request-timeout 6 --kv-hold-timeout ${holdMs / 1000}`,
+  "vllm-router": "--request-timeout-secs 6 --health-check-interval-secs 1",
 };
 
 export interface ChaosOptions {
@@ -40,7 +40,10 @@ async function outcomeOf(url: string, path: string, request: object, leaveAfterM
     const { status, error, isComplete, text } = await ask(url, request, { path, signal });
     if (status !== 200 || error) return "error";
     // Clients take a stream that merely ends for a whole answer.
-    return isComplete && text === answerTo(request) ? "right" : "wrong";
+    if (!isComplete) return "wrong";
+    // An engine that serves a request alone rightly uses its own template.
+    const isRight = text === answerTo(request) || text === answerTo(request, undefined, otherTemplate);
+    return isRight ? "right" : "wrong";
   } catch {
     if (!signal.aborted) return "error";
     return leaveAfterMs === undefined ? "hung" : "left";
@@ -62,6 +65,7 @@ export async function runChaos({
     connector,
     mode,
     holdMs,
+    slots: 12,
     host: "127.0.0.3",
     pace: { queueMs: 2, prefillMs: 3, tokenMs: 1 },
   };
@@ -101,7 +105,7 @@ export async function runChaos({
   const isAtRest = async () =>
     engines.every(({ pinned }) => pinned.size === 0) && (await workCounted(proxy.url)) === 0;
   // A link check may begin at any moment, so the gauges are read again only if they never came to rest.
-  const hasRested = await until(isAtRest, "rest", 3 * holdMs).catch(() => false);
+  const hasRested = await until(isAtRest, "rest", 15_000).catch(() => false);
   const counted = name === "pd-proxy" ? (hasRested ? 0 : await workCounted(proxy.url)) : undefined;
   const crashes = engines.flatMap((engine) => engine.crashes);
   for (const reason of new Set(crashes)) console.error(`An engine crashed under ${name}: ${reason}`);

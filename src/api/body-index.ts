@@ -17,11 +17,13 @@ const smallPiece = 64 * 1024;
 // About a millisecond's work.
 const slice = 512 * 1024;
 
-function scan(bytes: Buffer, sliceBytes: number) {
+function scan(bytes: Buffer, sliceBytes: number, name?: string) {
   if (!isUtf8(bytes)) throw new Fault("invalid_json", "The body is not UTF-8. Encode it as UTF-8.");
   const hasByteOrderMark = bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf;
-  return new JsonScanner(bytes).members(hasByteOrderMark ? 3 : 0, sliceBytes);
+  return new JsonScanner(bytes, name).members(hasByteOrderMark ? 3 : 0, sliceBytes);
 }
+
+const membersOf = (bytes: Buffer, name?: string) => scan(bytes, bytes.length, name).next().value as Member[];
 
 /** A JSON object whose members are located but not parsed. Of duplicates the last counts, as in Python. */
 export class BodyIndex {
@@ -29,7 +31,7 @@ export class BodyIndex {
   readonly members: readonly Member[];
   readonly #byKey = new Map<string, Member>();
 
-  constructor(bytes: Buffer, members = scan(bytes, bytes.length).next().value as Member[]) {
+  constructor(bytes: Buffer, members = membersOf(bytes)) {
     this.bytes = bytes;
     this.members = members;
     for (const member of members) this.#byKey.set(member.key, member);
@@ -74,7 +76,7 @@ export class BodyIndex {
   /** Indexes a member that is an object. */
   object(key: string): BodyIndex | undefined {
     const json = this.raw(key);
-    return json?.[0] === 0x7b ? new BodyIndex(json) : undefined;
+    return json?.[0] === 0x7b ? new BodyIndex(json, membersOf(json, key)) : undefined;
   }
 
   /** Indexes each object that appears under `key`, duplicates included. */
@@ -86,7 +88,8 @@ export class BodyIndex {
     }
     return copies
       .filter(({ valueStart }) => this.bytes[valueStart] === 0x7b)
-      .map(({ valueStart, end }) => new BodyIndex(this.bytes.subarray(valueStart, end)));
+      .map(({ valueStart, end }) => this.bytes.subarray(valueStart, end))
+      .map((json) => new BodyIndex(json, membersOf(json, key)));
   }
 
   /** The body with every copy of each edited key dropped and the new values appended, as pieces to send. */

@@ -41,13 +41,16 @@ const literals = new Map(["true", "false", "null"].map((word) => [word.charCodeA
 const closers = new Uint8Array(maxDepth);
 
 export class JsonScanner {
+  readonly #name: string;
   readonly #bytes: Buffer;
   readonly #words: DataView;
   readonly #length: number;
   #pauseAt: number;
   #paused: { readonly closers: Uint8Array; readonly isInString: boolean } | undefined;
 
-  constructor(bytes: Buffer) {
+  /** `name` is what an error calls the input. */
+  constructor(bytes: Buffer, name = "The body") {
+    this.#name = name;
     this.#bytes = bytes;
     this.#words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
     this.#length = bytes.length;
@@ -66,7 +69,8 @@ export class JsonScanner {
     at = this.skipSpace(at + 1);
     const members: Member[] = [];
     while (this.#byte(at) !== closeBrace) {
-      if (members.length === maxMembers) throw tooLarge(`has an object of over ${maxMembers} members`);
+      if (members.length === maxMembers)
+        throw tooLarge(`${this.#name} has an object of over ${maxMembers} members`);
       if (members.length > 0) {
         if (this.#byte(at) !== comma) this.#fail(at, "a comma or }");
         at = this.skipSpace(at + 1);
@@ -108,7 +112,7 @@ export class JsonScanner {
         if (at < 0) return this.#pause(~at, depth, true);
         isInString = false;
       } else if (first === openBrace || first === openBracket) {
-        if (depth === maxDepth - 1) throw tooLarge(`is nested over ${maxDepth} levels deep`);
+        if (depth === maxDepth - 1) throw tooLarge(`${this.#name} is nested over ${maxDepth} levels deep`);
         const closer = first === openBrace ? closeBrace : closeBracket;
         at = this.skipSpace(at + 1);
         if (this.#byte(at) !== closer) {
@@ -229,5 +233,5 @@ export class JsonSyntaxFault extends Fault {
 }
 
 function tooLarge(excess: string): Fault {
-  return new Fault("body_too_large", `The body ${excess}. Send a simpler one.`);
+  return new Fault("body_too_large", `${excess}. Send a simpler one.`);
 }

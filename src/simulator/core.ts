@@ -69,6 +69,11 @@ export class Core {
     while (this.isPaused && this.#running.has(job)) await this.#nextChange();
   }
 
+  /** A connector's messages go out with a step. */
+  async nextStep(): Promise<void> {
+    while (this.isPaused) await this.#nextChange();
+  }
+
   remove(job: Job): void {
     for (const jobs of [this.#waiting, this.#loading, this.#running]) jobs.delete(job);
     this.#wake();

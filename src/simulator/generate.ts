@@ -83,7 +83,7 @@ export async function generate(
 
   core.add(job);
   await pause(pace.queueMs);
-  if (!(await core.load(job)) || response.destroyed) return side.reject(job);
+  if (!(await core.load(job)) || response.destroyed) return core.nextStep().then(() => side.reject(job));
   const obtained = await Promise.race([side.obtain(job, closed), closed]);
   if (mischief.kvLoad === "hang") await closed;
   await core.run(job);

@@ -64,7 +64,7 @@ export function tokenIdsOf(text: string): number[] {
 }
 
 /** The right answer to a request. */
-export function answerTo(body: Json, length = naturalLength): string {
-  const { kv } = readPrompt(body);
+export function answerTo(body: Json, length = naturalLength, template?: string): string {
+  const { kv } = readPrompt(body, template);
   return Array.from({ length }, (_, position) => tokenAt(kv, position)).join("");
 }

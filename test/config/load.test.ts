@@ -2,7 +2,6 @@ import { mkdtempSync, readdirSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { expect, test } from "vitest";
 import { buildFleet } from "../../src/config/fleet.ts";
-import { loadSettings } from "../../src/config/load.ts";
 import { loadServing } from "../../src/config/serving.ts";
 import { settings as table } from "../../src/config/settings.ts";
 import { root } from "../support/command.ts";

@@ -26,8 +26,8 @@ describe.concurrent("a decode engine that is paused past the lease", () => {
     { connector: "nixl" },
     { connector: "nixl", engine: { hidesMetrics: true } },
     { connector: "nixl", engine: { version: "0.21.0" } },
-    { connector: "nixl-push" },
-    { connector: "mooncake" },
+    { connector: "nixl-push", lateReadHangs: true },
+    { connector: "mooncake", lateReadHangs: true },
     { connector: "ascend" },
     { connector: "ascend", engine: { hidesMetrics: true } },
     { connector: "moriio", mode: "read", engine: { devMode: true } },
@@ -39,6 +39,8 @@ describe.concurrent("a decode engine that is paused past the lease", () => {
     stack.decode.core.pause();
     const replies = Promise.all(cases.map(({ path, body }) => stack.ask(body, { path })));
     await reuseBlocks(stack, cases.length);
+    // Their real holds are far longer than it takes to notice a stall.
+    if (options.lateReadHangs) await until(() => stack.proxy.metric("engine_stalled"));
     stack.decode.core.resume();
     expect((await replies).map(({ text }) => text)).toEqual(cases.map(({ body }) => answerTo(body)));
     expect(stack.decode.crashes).toEqual([]);

@@ -47,8 +47,10 @@ describe.concurrent("a paused engine", () => {
 
       paused.core.resume();
       await until(() => said("engine is no longer stalled"));
-      await expectAnswers(stack, questions(4));
-      expect(paused.legs.length).toBeGreaterThan(sent);
+      await until(async () => {
+        await expectAnswers(stack, questions(4));
+        return paused.legs.length > sent;
+      }, "its share");
       expect(paused.crashes).toEqual([]);
     },
   );

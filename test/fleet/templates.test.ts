@@ -91,9 +91,10 @@ describe.concurrent("a decode engine with another chat template", () => {
 });
 
 test("engines whose tokenizers differ get no request at all", async ({ start }) => {
-  const stack = await start({
-    prepare: ({ decodes }) => onTokenize(decodes[0], () => replyWith(200, { tokens: [1] })),
-  });
+  const stack = await start({});
+  stack.decode.kill();
+  onTokenize(stack.decode, () => replyWith(200, { tokens: [1] }));
+  await stack.decode.start();
   await until(() => stack.proxy.log().find(({ code }) => code === "tokenizers_differ"));
   const { error } = await stack.ask({ model: "demo", prompt: "Hi" }, { path: "/v1/completions" });
   expect(error.message).toContain("--tokenizer");
