@@ -5,10 +5,20 @@ export function p2pNcclSide({ role, pinned, advertisedHost }: Site): KvSide {
     advertisedHost.includes(":"),
     `zmq.error.ZMQError: No such device (addr='tcp://${advertisedHost}:21001')`,
   );
+  // Pushed tensors never expire. `pinned` only counts those that nobody comes for.
+  const tensors = new Map<string, string>();
+  function take(id: string): string | undefined {
+    const kv = tensors.get(id);
+    tensors.delete(id);
+    pinned.delete(id);
+    return kv;
+  }
+
   return {
     alwaysReceives: role === "decode",
     listeners: {
       zmq({ request, kv }) {
+        tensors.set(request, kv);
         pinned.set(request, kv);
         return {};
       },
@@ -24,7 +34,7 @@ export function p2pNcclSide({ role, pinned, advertisedHost }: Site): KvSide {
         await tell(host, port, { request: id, kv: prompt.kv });
         return prompt.kv;
       }
-      const kv = pinned.take(id);
+      const kv = take(id);
       if (!kv) throw new Crash("frozen inside the forward pass, waiting for tensors that never came");
       return kv;
     },
@@ -32,7 +42,7 @@ export function p2pNcclSide({ role, pinned, advertisedHost }: Site): KvSide {
     finish: () => null,
 
     async reject({ id }) {
-      pinned.delete(id);
+      take(id);
     },
   };
 }
