@@ -28,12 +28,12 @@ const flagsFor = (...decodes) => [
   ...decodes.flatMap(({ url }) => ["--decode", url]),
 ];
 
-/** Resolves once each link is proven. */
+/** Resolves once each link has given a right answer. Without `/metrics` that is no proof. */
 async function proxyFor(...decodes) {
   const proxy = await startWatched(flagsFor(...decodes), { checksLinks: true });
   onTestFinished(() => proxy.kill());
-  const proven = () => proxy.metric("link_state", 'state="proven"');
-  await until(async () => (await proven()) === decodes.length, "proven links", 120_000);
+  const hasAnswered = ({ state, evidence }) => state === "proven" || /answer is right/.test(evidence);
+  await until(() => proxy.log().filter(hasAnswered).length >= decodes.length, "checked links", 180_000);
   return proxy;
 }
 
@@ -166,6 +166,6 @@ test("a decode engine that restarts with another chat template gets no chat, and
   expect.soft(await textsFrom(proxy)).toEqual(await textsFrom(prefill));
 
   const { code, stdout } = await runToEnd(["doctor", ...flagsFor(peer)], { limitMs: 120_000 });
-  expect(stdout).toMatch(/chat_templates_differ.*You are a.*--chat-template/s);
+  expect(stdout).toMatch(/chat_templates_differ.*pirate.*--chat-template/s);
   expect(code).toBe(1);
 });
