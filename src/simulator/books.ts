@@ -59,23 +59,31 @@ export class Books {
   }
 
   metrics(): string {
-    const { connector, labelledBlockSize } = this.#engine.options;
+    const { connector, labelledBlockSize, kvTokens: kvCapacity = 1_000_000 } = this.#engine.options;
     const lines = [`process_start_time_seconds ${this.#startedAt}`];
     if (connector === "sglang") return lines.join("\n");
     const mamba = labelledBlockSize ?? "None";
     const cache = `block_size="${labelledBlockSize ?? this.#blockSize}",cache_dtype="auto",mamba_block_size="${mamba}"`;
     lines.push(`vllm:cache_config_info{${cache},engine="0"} 1.0`);
-    const { running, waiting, loading } = this.#core.gauges();
+    const { running, waiting, loading, kvTokens } = this.#core.gauges();
     lines.push(
       `vllm:num_requests_running{engine="0"} ${running}.0`,
       `vllm:num_requests_waiting{engine="0"} ${waiting}.0`,
       `vllm:num_requests_waiting_by_reason{engine="0",reason="capacity"} ${waiting - loading}.0`,
+      `vllm:kv_cache_usage_perc{engine="0"} ${Math.min(1, kvTokens / kvCapacity)}`,
       `vllm:generation_tokens_total{engine="0"} ${this.#core.tokens}.0`,
     );
     for (const [source, count] of Object.entries(this.#tokens)) {
       lines.push(`vllm:prompt_tokens_by_source_total{engine="0",source="${source}"} ${count}.0`);
     }
     return `${lines.join("\n")}\n`;
+  }
+
+  /** SGLang's report of its load, which needs no flag. */
+  loads(): Json {
+    const { running, waiting, loading } = this.#core.gauges();
+    const queues = { waiting: waiting - loading, prealloc_ready: 0 };
+    return { loads: [{ dp_rank: 0, num_running_reqs: running, num_waiting_reqs: waiting, queues }] };
   }
 
   serverInfo(): Json {

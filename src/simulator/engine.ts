@@ -4,7 +4,7 @@ import { createServer, type IncomingMessage, type Server, type ServerResponse } 
 import type { AddressInfo } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { hostAndPort } from "../address.ts";
-import { Core } from "./core.ts";
+import { type Capacity, Core } from "./core.ts";
 import { FrontEnd, type Received } from "./front-end.ts";
 import { type Mischief, type Pace, sendJson } from "./generate.ts";
 import { ascendSide, layerwiseSide } from "./kv/ascend.ts";
@@ -17,7 +17,7 @@ import { sglangSide } from "./kv/sglang.ts";
 import { Crash, type Site } from "./kv/side.ts";
 import { type Json, modelName } from "./model.ts";
 
-export interface SimulatedEngineOptions {
+export interface SimulatedEngineOptions extends Capacity {
   readonly connector: keyof typeof sides;
   readonly role: Site["role"];
   readonly mode?: "write" | "read";
@@ -38,9 +38,9 @@ export interface SimulatedEngineOptions {
   readonly cachesPrefixes?: boolean;
   /** What its chat template adds to the usual one. */
   readonly template?: string;
-  /** How many requests it runs at once. */
-  readonly slots?: number;
-  /** Leaves out `/metrics`. */
+  /** Whether its model has Mamba layers, so that a prefill leg leaves out the prompt's last token. */
+  readonly isHybrid?: boolean;
+  /** Leaves out `/metrics`, and SGLang's `/v1/loads`. */
   readonly hidesMetrics?: boolean;
   readonly returnsRoutedExperts?: boolean;
   /** Whether a NIXL decode engine keeps each answer's KV for a next turn. */
@@ -106,6 +106,7 @@ export class SimulatedEngine {
   /** Sees each request but health checks, and may have it go wrong. */
   onRequest: ((request: Received) => Mischief | undefined) | undefined;
   #servers: Server[] = [];
+  #stall: Promise<void> | undefined;
 
   constructor(options: SimulatedEngineOptions) {
     this.options = options;
@@ -145,7 +146,7 @@ export class SimulatedEngine {
   async start(): Promise<this> {
     const { connector, role, mode = "write", ranks = 1, version, blockSize = 128 } = this.options;
     const { advertisedHost = this.host, fixedEngineId: engineId = randomUUID() } = this.options;
-    const { listedRanks = ranks, isBidirectional = false, slots = Infinity } = this.options;
+    const { listedRanks = ranks, isBidirectional = false } = this.options;
     const { ports, pinned } = this;
     const log = (line: string) => this.#write(line);
     this.engineId = engineId;
@@ -170,10 +171,19 @@ export class SimulatedEngine {
         sendJson(response, 200, await listener(parse(raw), once(response, "close"))),
       );
     }
-    this.core = new Core(slots, pinned.holdMs, side);
+    this.core = new Core(this.options, pinned.holdMs, side);
     const frontEnd = new FrontEnd(this, side, this.core);
     await this.#listen("http", (request, response, raw) => this.#route(frontEnd, request, response, raw));
     return this;
+  }
+
+  /** Stops it for a while, as SIGSTOP would. It then answers all that it was sent. */
+  async stall(ms: number): Promise<void> {
+    this.core?.pause();
+    this.#stall = sleep(ms);
+    await this.#stall;
+    this.#stall = undefined;
+    this.core?.resume();
   }
 
   /** Ends it as `kill -9` would. */
@@ -198,7 +208,9 @@ export class SimulatedEngine {
       request.on("data", (chunk) => chunks.push(chunk));
       request.on("end", () => {
         if (this.isFrozen) return;
-        handle(request, response, Buffer.concat(chunks)).catch((error) => {
+        const answer = () =>
+          response.destroyed ? undefined : handle(request, response, Buffer.concat(chunks));
+        Promise.resolve(this.#stall?.then(answer) ?? answer()).catch((error) => {
           if (!(error instanceof Crash)) response.destroy();
           else if (engineId === this.engineId) {
             this.crashes.push(error.message);

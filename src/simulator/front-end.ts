@@ -82,6 +82,8 @@ export class FrontEnd {
     const { models, adapters, contextLength, options } = this.#engine;
     if (path === "/version") return { version: options.version ?? "simulated" };
     if (path === "/is_paused") return options.devMode && { is_paused: this.#core.isPaused };
+    if (path === "/v1/loads")
+      return options.connector === "sglang" && !options.hidesMetrics && this.books.loads();
     if (path.startsWith("/server_info")) return this.books.serverInfo();
     if (path !== "/v1/models") return this.#stored.get(/^\/v1\/responses\/([^/?]+)/.exec(path)?.[1] ?? "");
     const bases = models.map((id) => ({
@@ -136,6 +138,7 @@ export class FrontEnd {
       books: this.books,
       pace,
       hasOwnTemplate: this.#template !== undefined,
+      isHybrid: options.isHybrid === true,
       returnsRoutedExperts: options.returnsRoutedExperts === true,
     };
     const reply = await generate(job, response, parts, mischief);

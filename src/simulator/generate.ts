@@ -8,7 +8,7 @@ import type { Core } from "./core.ts";
 import { routedExperts } from "./experts.ts";
 import type { Api, Job } from "./job.ts";
 import { emptyKv, type KvSide, truthy } from "./kv/side.ts";
-import { type Json, tokenAt } from "./model.ts";
+import { type Json, readPrompt, tokenAt } from "./model.ts";
 import { completionsWire } from "./wire/completions.ts";
 import { messagesWire } from "./wire/messages.ts";
 import { responsesWire } from "./wire/responses.ts";
@@ -59,6 +59,7 @@ interface Parts {
   readonly books: Books;
   readonly pace: Pace;
   readonly hasOwnTemplate: boolean;
+  readonly isHybrid: boolean;
   readonly returnsRoutedExperts: boolean;
 }
 
@@ -66,7 +67,7 @@ interface Parts {
 export async function generate(
   job: Job,
   response: ServerResponse,
-  { side, core, books, pace, hasOwnTemplate, returnsRoutedExperts }: Parts,
+  { side, core, books, pace, hasOwnTemplate, isHybrid, returnsRoutedExperts }: Parts,
   mischief: Mischief = {},
 ): Promise<Json> {
   const wire = wires[job.api];
@@ -86,13 +87,17 @@ export async function generate(
   if (!(await core.load(job)) || response.destroyed) return core.nextStep().then(() => side.reject(job));
   const obtained = await Promise.race([side.obtain(job, closed), closed]);
   if (mischief.kvLoad === "hang") await closed;
+  if (isRemote && obtained) await core.transfer(job);
   await core.run(job);
   // KV that was made under another template is out of place in this prompt.
   const isGarbage =
     mischief.kvLoad === "garbage" || (hasOwnTemplate && obtained && obtained !== job.prompt.kv);
   const loaded = isGarbage ? emptyKv : mischief.kvLoad === "error" ? undefined : obtained;
   const { kv, ...cache } = books.admit(job, response.destroyed ? undefined : loaded, isRemote);
-  if (!isRemote) await pause(pace.prefillMs);
+  if (!isRemote) await Promise.all([pause(pace.prefillMs), core.prefill(job)]);
+  const { prompt } = job.body;
+  const isCut = isHybrid && truthy(job.params?.do_remote_decode) && typeof prompt === "string";
+  const readKv = isCut ? readPrompt({ prompt: prompt.replace(/\s\S*$/, "") }).kv : kv;
 
   const length = Math.min(job.length, mischief.recomputeAt ?? job.length);
   let text = "";
@@ -100,11 +105,11 @@ export async function generate(
     if (position > 0 && position < length) await pause(pace.tokenMs);
     if (core.isPaused) await core.step(job);
     if (response.destroyed) return streams || !side.rejectsClosedRequests ? undefined : side.reject(job);
-    if (kv === undefined) return breakOff(job, response, "error");
+    if (readKv === undefined) return breakOff(job, response, "error");
     if (mischief.breakAt?.token === position) return breakOff(job, response, mischief.breakAt.how);
     if (streams && position === 0) response.write(wire.first?.(job) ?? "");
     if (position === length) break;
-    const token = tokenAt(kv, position);
+    const token = tokenAt(readKv, position);
     text += token;
     core.tokens++;
     if (streams && !response.write(wire.token(job, token, text))) await drained(response);

@@ -1,6 +1,9 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { bare, hostAndPort } from "../../address.ts";
 import type { Json } from "../model.ts";
-import { crashIf, hang, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
+import { crashIf, hang, isOlder, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
+
+const handlers = 20;
 
 export function mooncakeSide({
   role,
@@ -11,9 +14,11 @@ export function mooncakeSide({
   engineId,
   pinned,
   log,
+  version,
 }: Site): KvSide {
   const idOf = (rank: number) => (ranks > 1 ? `${engineId}_dp${rank}` : engineId);
   const waitingPulls = new Map<string, () => void>();
+  const busyHandlers = new Set<Promise<void>>();
   // Like the real one, this cache is never refreshed.
   const workers = new Map<string, URL>();
 
@@ -37,6 +42,19 @@ export function mooncakeSide({
     return reply?.kv;
   }
 
+  /** A pull keeps one of a worker's handlers until its prefill is done or the hold is over, and others wait. */
+  async function awaitPrefill(key: string): Promise<void> {
+    while (busyHandlers.size >= handlers) await Promise.race(busyHandlers);
+    if (pinned.get(key)) return;
+    const ready = new Promise<void>((resolve) => waitingPulls.set(key, resolve));
+    const handler = Promise.race([ready, sleep(pinned.holdMs, undefined, { ref: false })]).then(() => {
+      waitingPulls.delete(key);
+      busyHandlers.delete(handler);
+    });
+    busyHandlers.add(handler);
+    await handler;
+  }
+
   const prefillListeners: KvSide["listeners"] = {
     bootstrap() {
       const worker_addr = { 0: { 0: `tcp://${hostAndPort(host, String(ports.worker))}` } };
@@ -45,8 +63,7 @@ export function mooncakeSide({
       };
     },
     async worker({ key, host: receiver, port }) {
-      if (!pinned.get(key)) await new Promise<void>((resolve) => waitingPulls.set(key, resolve));
-      waitingPulls.delete(key);
+      await awaitPrefill(key);
       // The prefill engine writes to the address that the decode engine gave. One that has worked is remembered.
       const address = hostAndPort(receiver, port);
       if (reached.has(address) || (await tell(receiver, port, {}))) {
@@ -86,7 +103,11 @@ export function mooncakeSide({
         !("remote_engine_id" in params && "remote_bootstrap_addr" in params),
         "KeyError in a refused request",
       );
-      crashIf(await pull(params), "the prefill confirmed a request that this engine no longer has");
+      const isMended = /^0\.\d+\./.test(version ?? "") && !isOlder(version, 32);
+      crashIf(
+        (await pull(params)) && !isMended,
+        "the prefill confirmed a request that this engine no longer has",
+      );
     },
   };
 }
