@@ -3,7 +3,13 @@ import { defineConfig } from "vitest/config";
 const minutes = 60_000;
 // These tests mostly wait, and keep their state in the processes that they start.
 const simulated = { maxWorkers: 3, isolate: false, testTimeout: 0.5 * minutes };
-const slowSuites = ["test/doctor/{fleet,links}.test.ts", "test/discovery/replacement.test.ts"];
+const slowSuites = [
+  "test/doctor/{fleet,links,busy-links}.test.ts",
+  "test/exchange/{leases,outages}.test.ts",
+  "test/fleet/stalls.test.ts",
+  "test/cli/log-output.test.ts",
+  "test/discovery/replacement.test.ts",
+];
 
 export default defineConfig({
   test: {

@@ -1,11 +1,34 @@
-// Large bodies leave this share of a budget alone, so that a flood of them cannot shut out ordinary requests.
-const reservedShare = 1 / 8;
-const largeBody = 1024 * 1024;
+// Bounds the memory that bodies or replies take together. Past the limit they wait for room, unread.
 
-/** A bound on the bytes that all requests hold together. */
+/** One read from a socket. What is this small is in memory already, so making it wait would save nothing. */
+export const smallBytes = 64 * 1024;
+const largeBytes = 1024 * 1024;
+// Large bodies leave this share of the limit alone, so that a flood of them cannot shut out ordinary requests.
+const reservedShare = 1 / 8;
+// Small bodies and the first reads of waiting ones are outside the limit, and may bring the total to this many times it.
+const ceilingInLimits = 4;
+
+/** `unbounded` bytes count towards the ceiling only. */
+export type Tier = "unbounded" | "medium" | "large";
+
+export const tierOfSize = (size: number): Exclude<Tier, "unbounded"> =>
+  size > largeBytes ? "large" : "medium";
+
+/** A wait for room. */
+export interface Claim {
+  readonly tier: Exclude<Tier, "unbounded">;
+  readonly bytes: number;
+  /** Lower goes first. */
+  readonly turn: number;
+  /** Must add the bytes to the budget. */
+  grant(): void;
+}
+
 export class ByteBudget {
   readonly #limit: number;
-  #held = 0;
+  readonly #held: Record<Tier, number> = { unbounded: 0, medium: 0, large: 0 };
+  readonly #claims: Record<Claim["tier"], Claim[]> = { medium: [], large: [] };
+  #isGrantDue = false;
 
   constructor(limit: number) {
     this.#limit = limit;
@@ -17,86 +40,72 @@ export class ByteBudget {
   }
 
   get held(): number {
-    return this.#held;
+    return this.#held.unbounded + this.#held.medium + this.#held.large;
   }
 
-  hasRoom(extra: number, bodySize: number): boolean {
-    return this.#held + extra <= this.#limit * (bodySize > largeBody ? 1 - reservedShare : 1);
+  /** Whether a new body must be refused, since even leaving it unread would take too much. */
+  isExhaustedFor(size: number): boolean {
+    return this.held > this.#limit * (ceilingInLimits - (size > smallBytes ? reservedShare : 0));
   }
 
-  add(bytes: number): void {
-    this.#held += bytes;
-  }
-}
-
-const empty: Buffer = Buffer.alloc(0);
-
-/** Gathers chunks into one buffer that counts against a budget until its last holder lets go. */
-export class HeldBytes {
-  readonly #budget: ByteBudget;
-  readonly #limit: number;
-  readonly #declared: number | undefined;
-  readonly #dispose: ((buffer: Buffer) => void) | undefined;
-  #buffer = empty;
-  #length = 0;
-  #holders = 1;
-
-  /** `dispose` is given each chunk and buffer once it is no longer needed. */
-  constructor(
-    budget: ByteBudget,
-    limit: number,
-    declaredLength?: number,
-    dispose?: (buffer: Buffer) => void,
-  ) {
-    this.#dispose = dispose;
-    this.#budget = budget;
-    this.#limit = limit;
-    this.#declared = declaredLength;
+  /** Whether giving up bytes of this tier would spare another request a wait or a refusal. */
+  wants(tier: Tier): boolean {
+    return (tier !== "unbounded" && this.#hasClaims) || this.held > (this.#limit * ceilingInLimits) / 2;
   }
 
-  get bytes(): Buffer {
-    return this.#length === this.#buffer.length ? this.#buffer : this.#buffer.subarray(0, this.#length);
+  hasRoom(tier: Claim["tier"], bytes: number): boolean {
+    if (tier === "large") return !this.#hasClaims && this.#fits(tier, bytes);
+    const { medium, large } = this.#claims;
+    return medium.length === 0 && this.#fits(tier, bytes) && (large.length === 0 || this.#isReserved(bytes));
   }
 
-  append(chunk: Buffer): "held" | "too large" | "no room" {
-    const needed = this.#length + chunk.length;
-    if (Math.max(needed, this.#declared ?? 0) > this.#limit) return "too large";
-    if (needed > this.#buffer.length) {
-      const isWhole = this.#length === 0 && needed === (this.#declared ?? needed);
-      const capacity = isWhole ? needed : this.#capacityFor(needed);
-      const extra = capacity - this.#buffer.length;
-      if (!this.#budget.hasRoom(extra, capacity)) return "no room";
-      this.#budget.add(extra);
-      const grown = isWhole ? chunk : Buffer.allocUnsafe(capacity);
-      this.#buffer.copy(grown, 0, 0, this.#length);
-      this.#dispose?.(this.#buffer);
-      this.#buffer = grown;
-    }
-    if (this.#buffer !== chunk) {
-      this.#buffer.set(chunk, this.#length);
-      this.#dispose?.(chunk);
-    }
-    this.#length = needed;
-    return "held";
+  add(tier: Tier, bytes: number): void {
+    this.#held[tier] += bytes;
+    if (bytes < 0) this.#grantSoon();
   }
 
-  retain(): void {
-    this.#holders++;
+  enqueue(claim: Claim): void {
+    const claims = this.#claims[claim.tier];
+    claims.splice(claims.findLastIndex(({ turn }) => turn <= claim.turn) + 1, 0, claim);
+    this.#grantSoon();
   }
 
-  release(): void {
-    if (--this.#holders > 0) return;
-    this.#budget.add(-this.#buffer.length);
-    this.#dispose?.(this.#buffer);
-    this.#buffer = empty;
-    this.#length = 0;
+  withdraw(claim: Claim): void {
+    const claims = this.#claims[claim.tier];
+    claims.splice(claims.indexOf(claim), 1);
+    this.#grantSoon();
   }
 
-  /** Grows with what has arrived, so that merely declaring a large body reserves nothing. */
-  #capacityFor(needed: number): number {
-    if (this.#declared === undefined) return Math.min(2 * needed, this.#limit);
-    let capacity = Math.max(this.#declared, needed);
-    while (capacity >= 8 * needed) capacity = Math.ceil(capacity / 8);
-    return capacity;
+  get #hasClaims(): boolean {
+    return this.#claims.medium.length + this.#claims.large.length > 0;
+  }
+
+  #fits(tier: Claim["tier"], bytes: number): boolean {
+    const { medium, large } = this.#held;
+    const fitsTier = tier === "medium" || large + bytes <= this.#limit * (1 - reservedShare);
+    return fitsTier && medium + large + bytes <= this.#limit;
+  }
+
+  /** Within their own share, medium bodies pass a large one that waits. */
+  #isReserved(bytes: number): boolean {
+    return this.#held.medium + bytes <= this.#limit * reservedShare;
+  }
+
+  // Not at once, because a reply that has just been gathered is counted again while its caller reads it.
+  #grantSoon(): void {
+    if (this.#isGrantDue || !this.#hasClaims) return;
+    this.#isGrantDue = true;
+    setImmediate(() => {
+      this.#isGrantDue = false;
+      for (let claim = this.#next(); claim; claim = this.#next()) this.#claims[claim.tier].shift()?.grant();
+    });
+  }
+
+  #next(): Claim | undefined {
+    const [medium, large] = [this.#claims.medium[0], this.#claims.large[0]];
+    const isLargeFirst = large !== undefined && !(medium && medium.turn < large.turn);
+    if (isLargeFirst && this.#fits("large", large.bytes)) return large;
+    const mayGo = medium && (!isLargeFirst || this.#isReserved(medium.bytes));
+    return mayGo && this.#fits("medium", medium.bytes) ? medium : undefined;
   }
 }

@@ -1,7 +1,8 @@
 // Server-sent events. Text here is latin1, one character per byte, so nothing is ever decoded.
 
 import { BodyIndex } from "./body-index.ts";
-import { type ByteBudget, HeldBytes } from "./byte-budget.ts";
+import type { ByteBudget } from "./byte-budget.ts";
+import { HeldBytes } from "./held-bytes.ts";
 import { type EngineError, ifReadable, type ReplyReader, readObject } from "./replies.ts";
 
 const newline = 0x0a;
@@ -25,7 +26,12 @@ export class EventFramer {
     const events = end > 0 ? this.flush() + chunk.toString("latin1", 0, end) : "";
     if (end === chunk.length) return events;
     this.#partial ??= new HeldBytes(this.#budget, this.#limit);
-    return this.#partial.append(chunk.subarray(end)) === "held" ? events : undefined;
+    return this.#partial.append(chunk.subarray(end)) === "too large" ? undefined : events;
+  }
+
+  /** The unfinished event, while it waits for memory and no more should be pushed. */
+  get waiting(): HeldBytes | undefined {
+    return this.#partial?.isWaiting ? this.#partial : undefined;
   }
 
   /** Gives up the unfinished event. */

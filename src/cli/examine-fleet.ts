@@ -46,7 +46,8 @@ export async function examineFleet(
   const settings = { ...serving.settings, admin_port: undefined, first_token_timeout: budget };
   const { connector } = serving;
   const bodyBudget = new ByteBudget(settings.max_held_bytes);
-  const services = buildServices({ settings, secrets, connector }, bodyBudget, pino({ level: "silent" }));
+  const log = { logger: pino({ level: "silent" }), dropped: () => 0 };
+  const services = buildServices({ settings, secrets, connector }, bodyBudget, log);
   const { fleet, watchdog } = services;
 
   progress("Checking that the engines answer");
@@ -94,9 +95,9 @@ async function listenForCallbacks(
     corsOrigins: [],
     listensOnLoopback: false,
   });
-  const timeouts = { headerTimeoutMs: healthMs, uploadTimeoutMs: healthMs, keepAliveTimeoutMs: healthMs };
+  const timeouts = { headerTimeoutMs: healthMs, keepAliveTimeoutMs: healthMs };
   const app = createServer(
-    { services, access, bodyBudget, maxBodyBytes: callbackBytes },
+    { services, access, bodyBudget, maxBodyBytes: callbackBytes, uploadTimeoutMs: healthMs },
     { routes: [callbackRoute], tls, ...timeouts },
   );
   const port = settings.callback_url ? settings.port : 0;

@@ -14,10 +14,11 @@ import { warnIfCallbackIsLocal } from "../fleet/advertised.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
 import { Access } from "../server/access.ts";
 import { clientAddressBehind } from "../server/client-address.ts";
+import { OpenFiles } from "../server/open-files.ts";
 import { guardRoutes, serveRoutes } from "../server/routes.ts";
 import { createServer } from "../server/server.ts";
 import { shutDown } from "../server/shutdown.ts";
-import type { Logger } from "../telemetry/log.ts";
+import type { Log } from "../telemetry/log.ts";
 import { startTracing } from "../telemetry/tracing.ts";
 import { startDiscovery } from "./discovery.ts";
 import { listen } from "./listen.ts";
@@ -45,12 +46,15 @@ export interface RunningProxy {
   stop(hurry: AbortSignal): Promise<void>;
 }
 
-export async function startProxy(options: ProxyOptions, logger: Logger): Promise<RunningProxy> {
+export async function startProxy(options: ProxyOptions, log: Log): Promise<RunningProxy> {
+  const { logger } = log;
   const { settings, secrets, config, guarded } = options;
   const { host, port, max_body_size: maxBodyBytes } = settings;
   const bodyBudget = new ByteBudget(Math.max(settings.max_held_bytes, ByteBudget.toFit(maxBodyBytes)));
   const tracing = await startTracing(process.env, logger);
-  const services = { ...buildServices(options, bodyBudget, logger), tracing };
+  const openFiles = new OpenFiles(logger);
+  const allowed = { ...settings, max_in_flight: openFiles.allowInFlight(settings.max_in_flight) };
+  const services = { ...buildServices({ ...options, settings: allowed }, bodyBudget, log), tracing };
   if (!guarded && options.connector.order === "decode first" && isLoopback(host) && !settings.callback_url)
     services.fleet.listen({ joined: warnIfCallbackIsLocal });
   if (guarded) services.fleet.update([{ spec: guarded, sources: ["config"], drain: false }]);
@@ -65,13 +69,21 @@ export async function startProxy(options: ProxyOptions, logger: Logger): Promise
   const clientAddress = clientAddressBehind(settings.trusted_proxy);
   const status = { isStopping: false, isGuard: guarded !== undefined };
   const app = createServer(
-    { services, access, bodyBudget, maxBodyBytes, clientAddress, history: discovery?.admin?.history },
+    {
+      services,
+      access,
+      openFiles,
+      bodyBudget,
+      maxBodyBytes,
+      uploadTimeoutMs: toMs(settings.upload_timeout),
+      clientAddress,
+      history: discovery?.admin?.history,
+    },
     {
       routes: guarded ? guardRoutes(guarded.role) : serveRoutes,
       status,
       tls: secrets.tls,
       headerTimeoutMs: toMs(settings.header_timeout),
-      uploadTimeoutMs: toMs(settings.upload_timeout),
       keepAliveTimeoutMs: toMs(settings.keep_alive_timeout),
     },
   );

@@ -21,11 +21,12 @@ export async function runProxy(options: RunOptions): Promise<number> {
     };
     process.on("SIGTERM", onSignal).on("SIGINT", onSignal);
   });
-  const { logger, close } = await createLog(options.settings.log_level, process.stdout.isTTY === true);
+  const log = await createLog(options.settings.log_level, process.stdout.isTTY === true);
+  const { logger } = log;
   // The linter cannot see a promise that is stored and never awaited, nor a library's.
   process.on("unhandledRejection", (error) => logger.error({ err: error }, "internal error"));
   for (const warning of options.config?.serving.warnings ?? []) logger.warn(warning);
-  const starting = startProxy(options, logger);
+  const starting = startProxy(options, log);
   // One reload at a time, and none before the start, which reports its own failure below.
   let reloads = starting.catch(() => undefined);
   process.on("SIGHUP", () => {
@@ -44,6 +45,6 @@ export async function runProxy(options: RunOptions): Promise<number> {
   await signalled;
   await proxy.stop(hurry.signal);
   logger.info("stopped");
-  await close();
+  if (!(await log.close())) process.kill(process.pid, "SIGKILL");
   return 0;
 }

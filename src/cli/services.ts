@@ -13,27 +13,38 @@ import { systemClock } from "../scheduler/clock.ts";
 import { RetryBudget } from "../scheduler/retry-budget.ts";
 import { Scheduler } from "../scheduler/scheduler.ts";
 import { inBackground } from "../telemetry/background.ts";
-import type { Logger } from "../telemetry/log.ts";
+import type { Log } from "../telemetry/log.ts";
 import { Metrics } from "../telemetry/metrics.ts";
 import type { ProxyOptions, ProxySettings } from "./proxy.ts";
 
 function deadlinesFrom(settings: ProxySettings, connector: Connector): Deadlines {
-  const given = [settings.queue_timeout, settings.prefill_timeout, settings.first_token_timeout];
+  const { first_token_timeout: firstToken, idle_timeout: idle, request_timeout: request } = settings;
+  // Whoever bounds the wait for a first token, and not the prefill, means to bound that too.
+  const prefill = settings.prefill_timeout ?? firstToken;
   return {
-    queue: toMs(settings.queue_timeout ?? 60),
-    // Whoever bounds the wait for a first token, and not the prefill, means to bound that too.
-    prefill: toMs(settings.prefill_timeout ?? settings.first_token_timeout ?? 600),
-    firstToken: toMs(settings.first_token_timeout ?? 120),
-    idle: toMs(settings.idle_timeout),
-    request: toMs(settings.request_timeout),
+    queue: toMs(settings.queue_timeout ?? Number.POSITIVE_INFINITY),
+    prefill: toMs(prefill ?? 600),
+    firstToken: toMs(firstToken ?? 120),
+    idle: toMs(idle ?? 300),
+    request: toMs(request ?? 3600),
+    isFirm: {
+      prefill: prefill !== undefined,
+      firstToken: firstToken !== undefined,
+      idle: idle !== undefined,
+      request: request !== undefined,
+    },
     heartbeat: toMs(settings.heartbeat_interval),
-    paused: toMs(Math.min(...given.map((seconds) => seconds ?? Number.POSITIVE_INFINITY))),
     kvHold: toMs(settings.kv_hold_timeout ?? connector.holdSeconds),
     isKvHoldGiven: settings.kv_hold_timeout !== undefined,
   };
 }
 
-export function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, logger: Logger): Services {
+export function buildServices(
+  options: ProxyOptions,
+  bodyBudget: ByteBudget,
+  log: Pick<Log, "logger" | "dropped">,
+): Services {
+  const { logger } = log;
   const { settings, secrets, connector } = options;
   const fleet = new Fleet({
     connector: options.guarded ? undefined : connector,
@@ -51,7 +62,7 @@ export function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, log
     kvHoldMs: deadlines.kvHold,
     localPrefillTokens: options.config?.serving.settings.local_prefill_below ?? 0,
   });
-  const admission = new Admission(settings.max_in_flight, settings.max_queued, () => scheduler.held);
+  const admission = new Admission(settings.max_in_flight, settings.max_queued);
   const replyBudget = new ByteBudget(
     Math.max(settings.max_held_bytes, ByteBudget.toFit(settings.max_reply_size)),
   );
@@ -61,6 +72,7 @@ export function buildServices(options: ProxyOptions, bodyBudget: ByteBudget, log
     links,
     admission,
     budgets: [bodyBudget, replyBudget],
+    log,
   });
   fleet.listen({ left: (engine) => inBackground(metrics.forget(engine), logger) });
   fleet.listen({ left: (engine) => links.forget(engine) });

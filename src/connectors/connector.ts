@@ -128,6 +128,8 @@ export interface Connector {
   readonly bindsDecode: boolean;
   /** Whether a decode leg that is refused, or closed before its first token, can crash the engine or strand the KV. */
   readonly fragileDecode: boolean;
+  /** Whether this release of a fragile decode engine survives having a leg closed. */
+  survivesClosing?(version: readonly number[]): boolean;
   /** Whether a decode engine reports a failed transfer, where others hang. */
   readonly reportsFailedTransfer: boolean;
   /** Whether the decode leg names the prefill's rank, which must then be pinned by a header. */

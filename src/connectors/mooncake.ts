@@ -11,6 +11,7 @@ import { httpOrigin, id, maxSize, orNull } from "./params/kinds.ts";
 import { isParams, parseParams } from "./params/parse.ts";
 import { decodeFlags, eitherFlag, optional, prefillFlags, required } from "./params/table.ts";
 import { endedByLength, invalid, wrongFinish } from "./prefill-reply.ts";
+import { isBefore } from "./versions.ts";
 
 const defaultBootstrapPort = 8998;
 
@@ -78,6 +79,7 @@ export const mooncake: Connector = {
   takesPlainRequest: true,
   bindsDecode: false,
   fragileDecode: true,
+  survivesClosing: (version) => !isBefore(version, [0, 32]),
   reportsFailedTransfer: false,
   pinsPrefillRank: true,
   silentDecodeFix:

@@ -79,7 +79,7 @@ export class StallWatch {
     const lifeMs = Math.max(kvHold, shortestPingLifeMs);
     for (const { asking, sentAt } of state.pings) if (!isWanted || now - sentAt > lifeMs) asking.giveUp();
     if (isWanted && !engine.outage) this.#pingIfDue(rank, state, now);
-    this.#judge(rank, state, now);
+    this.#judge(rank, state);
   }
 
   #pingIfDue(rank: Rank, state: RankState, now: number): void {
@@ -130,13 +130,12 @@ export class StallWatch {
     return partner && (isPrefill ? { prefill: rank, decode: partner } : { prefill: partner, decode: rank });
   }
 
-  #judge({ engine, rank, progress }: Rank, state: RankState, now: number): void {
+  #judge({ engine, rank, progress }: Rank, state: RankState): void {
     const { connector, logger } = this.#examiner.services;
     // A ping through both legs also hangs on a broken link, so only a plain one shows a pause.
     const isPaused = state.saysPaused || (connector.takesPlainRequest && !state.isPingOfNoUse);
     let activity: Activity = "working";
     if (progress.silentMs > stalledAfterMs) activity = isPaused ? "paused" : "stalled";
-    if (activity === "paused") progress.pausedAt = now;
     const line = { engine: engine.name, url: engine.url, rank };
     if (progress.activity === "working" && activity !== "working") {
       logger.warn(line, `engine is stalled: ${stallReason}`);

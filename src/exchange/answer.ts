@@ -28,6 +28,8 @@ export interface Answer {
   readonly kv?: HeldKv;
   readonly deadline?: Deadline;
   readonly gate?: LegOptions["gate"];
+  /** Unless this says otherwise, no leg of the attempt is sent after the answer's. */
+  readonly isLast?: LegOptions["isLast"];
 }
 
 /** A generation by one engine alone, with no transfer. */
@@ -54,11 +56,13 @@ export function workOf(
   computes: boolean,
   hidesAnswer: boolean,
 ): Work {
+  const bytes = call.upload?.body.bytes.length ?? 0;
   return {
     hidesAnswer,
+    bytes,
     isPing: call.check?.isPing === true,
     keepsOrder: call.priority === 0,
-    bytesToCompute: computes ? (call.upload?.body.bytes.length ?? 0) : 0,
+    bytesToCompute: computes ? bytes : 0,
     move: call.check ? undefined : () => failover.takeMove(engine.role),
   };
 }
@@ -124,7 +128,8 @@ export function startAnswer(...[call, failover, attempt, rank, answer]: AnswerAr
     if (ending === "relayed") return undefined;
     if (ending.kind) {
       const mayBeLink = !call.committed && (ending.kind === "broken" || ending.kind === "timeout");
-      if (mayBeLink) answer.kv?.link?.suspect(ending.kind === "broken" ? "failure" : "silent stream", sentAt);
+      if (mayBeLink)
+        answer.kv?.link?.suspect({ kind: ending.kind === "broken" ? "failure" : "silent stream", sentAt });
       return ending;
     }
     const { body, contentType } = ending.reply;
@@ -147,29 +152,37 @@ function send(
   answer: Answer,
   onFirstToken: () => void,
 ): Leg {
-  const { path, method, reader, generates, kv, gate } = answer;
+  const { path, method, reader, generates, kv, gate, isLast = always } = answer;
   const { upload, services, record } = call;
   const edits = upload && answer.edits?.(upload);
   if (upload?.job) services.scheduler.noteSent(rank, upload.job);
   const header = reader ? rankHeader(rank) : undefined;
   const request = legRequest(call, upload, { path, method, edits }, attempt.engine_request_id, header);
   const relay = record.stream && reader ? { call, reader, onFirstToken } : undefined;
-  const noReply = { ms: services.deadlines.firstToken, missed: "sent no reply", fix: raise };
+  const { firstToken: ms, isFirm } = services.deadlines;
+  const noReply = { ms, isFirm: isFirm.firstToken, missed: "sent no reply", fix: raise };
   const deadline = answer.deadline ?? (reader ? deadlineFor(call, kv) : noReply);
   const work = generates && workOf(call, failover, rank, generates === "after prefill", !relay);
-  const leg = new Leg(services, rank, request, { deadline, relay, work, kv, gate });
+  const leg = new Leg(services, rank, request, { deadline, relay, work, kv, gate, isLast });
   call.waitingOn = leg;
   return leg;
 }
 
+const always = () => true;
 const raise = "If it is only busy, raise --first-token-timeout.";
 
 /** For a generation's first token. */
 export function deadlineFor({ services, record, check }: Call, kv: HeldKv | undefined): Deadline {
   const { deadlines, connector } = services;
   const missed = "sent no first token";
-  if (!record.stream || check?.isPing) return { ms: Number.POSITIVE_INFINITY, missed, fix: raise };
-  if (kv) return { ms: deadlines.firstToken, missed, fix: `${connector.silentDecodeFix} ${raise}` };
+  const isFirm = deadlines.isFirm.firstToken;
+  if (!record.stream || check?.isPing) return { ms: Number.POSITIVE_INFINITY, isFirm, missed, fix: raise };
+  if (kv) return { ms: deadlines.firstToken, isFirm, missed, fix: `${connector.silentDecodeFix} ${raise}` };
   // With no KV to fetch, the engine runs the prefill itself.
-  return { ms: Math.max(deadlines.prefill, deadlines.firstToken), missed, fix: raise };
+  return {
+    ms: Math.max(deadlines.prefill, deadlines.firstToken),
+    isFirm: deadlines.isFirm.prefill,
+    missed,
+    fix: raise,
+  };
 }

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { BodyIndex } from "../api/body-index.ts";
-import type { HeldBytes } from "../api/byte-budget.ts";
+import type { HeldBytes } from "../api/held-bytes.ts";
 import { Fault } from "../faults/fault.ts";
 import type { Job } from "../scheduler/wishes.ts";
 import type { AttemptRecord, RequestRecord } from "../telemetry/record.ts";
@@ -20,7 +20,11 @@ export interface Upload {
 export interface Wait {
   /** Such as "in the queue", for the message when the whole request times out. */
   readonly stage: string;
+  /** Set where the wait is the scheduler's choice. */
+  readonly isQueue?: boolean;
   interrupt(failure: Failure): void;
+  /** Lets go of the body, and gives true, if only another attempt would need it. */
+  dropSpareBody?(): boolean;
 }
 
 export function msSince(start: number): number {
@@ -30,6 +34,7 @@ export function msSince(start: number): number {
 /** One request, from its arrival to its log line. */
 export class Call implements Watched {
   readonly id = randomUUID();
+  readonly arrivedAt = performance.now();
   readonly services: Services;
   readonly responder: Responder;
   readonly record: RequestRecord;
@@ -46,10 +51,11 @@ export class Call implements Watched {
   stopped: Failure | undefined;
   /** Set at the first token, after which nothing is retried. */
   committed = false;
+  /** Set once its body has been given up for other requests, so that it cannot be sent again. */
+  isLastAttempt = false;
 
-  readonly #arrivedAt = performance.now();
   readonly #watch: Watch;
-  #lastHeartbeatAt = this.#arrivedAt;
+  #lastHeartbeatAt = this.arrivedAt;
   #finished = false;
 
   constructor(services: Services, route: string, response: Outlet) {
@@ -89,7 +95,7 @@ export class Call implements Watched {
 
   commit(): void {
     this.committed = true;
-    if (this.record.stream) this.record.first_token_ms = msSince(this.#arrivedAt);
+    if (this.record.stream) this.record.first_token_ms = msSince(this.arrivedAt);
     this.describeAttempt();
     this.#dropUpload();
   }
@@ -118,8 +124,14 @@ export class Call implements Watched {
   }
 
   review(now: number): void {
-    const { request, heartbeat } = this.services.deadlines;
-    if (now - this.#arrivedAt > request && !this.stopped) {
+    const { request, heartbeat, isFirm } = this.services.deadlines;
+    if (this.upload?.held.isWanted && this.waitingOn?.dropSpareBody?.()) {
+      this.isLastAttempt = true;
+      this.#dropUpload();
+    }
+    const ageMs = now - this.arrivedAt;
+    const queuedMs = this.waitingOn?.isQueue ? ageMs : (this.record.queue_ms ?? 0);
+    if (ageMs - (isFirm.request ? 0 : queuedMs) > request && !this.stopped) {
       const stage = this.waitingOn?.stage ?? "between its legs";
       const message = `The request did not end within ${request / 1000} s (--request-timeout). It was ${stage}`;
       this.stop(new Fault("engine_timeout", message.endsWith(".") ? message : `${message}.`));
@@ -139,7 +151,7 @@ export class Call implements Watched {
     if (this.check) return;
     // 499 is nginx's number for a caller that left before any status.
     record.status = this.responder.status ?? 499;
-    record.total_ms = msSince(this.#arrivedAt);
+    record.total_ms = msSince(this.arrivedAt);
     services.metrics.observe(record);
     const isOurTrouble =
       record.status >= 500 || record.attempts.length > 1 || (this.committed && this.#failed);

@@ -44,7 +44,7 @@ export function onlyFrom(engine: Engine, answer: AnswerMaker): Attempt {
     return engineFailed(
       engine,
       `holds this response, and is out: ${engine.reason.replace(/\.$/, "")}`,
-      "stopped",
+      "unplaced",
     );
   };
 }

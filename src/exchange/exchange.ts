@@ -3,6 +3,7 @@
 import type { Call } from "./call.ts";
 import { Failover, type Needs } from "./failover.ts";
 import type { Failure } from "./failure.ts";
+import { waitForDiagnosis, waitForEngine } from "./outage.ts";
 import { waitForPlace } from "./queue.ts";
 
 /** Makes one attempt. It resolves to nothing once the caller has the whole answer. */
@@ -30,10 +31,18 @@ export async function exchange(call: Call, plan: Plan): Promise<void> {
       if (attempt || !last) last = failure;
       if (attempt) attempt.failure = failure.summary;
       failover.note(failure);
-      if (call.committed || plan.transparent || !failover.allowsRetry(failure)) break;
+      if (call.committed || call.isLastAttempt || plan.transparent) break;
+      if (!(await isWorthRetrying(call, failover, failure))) break;
     }
     if (last) call.fail(plan.transparent && last.reply ? { ...last, fault: undefined } : last);
   } finally {
     admission.leave();
   }
+}
+
+async function isWorthRetrying(call: Call, failover: Failover, failure: Failure): Promise<boolean> {
+  if (failure.kind === "unplaced") return waitForEngine(call, failover);
+  const allowed = failover.allowsRetry(failure);
+  // Retries after an engine's outage multiply nothing, so they need no budget.
+  return allowed === "over budget" ? waitForDiagnosis(call) : allowed;
 }

@@ -24,6 +24,8 @@ export class Failover implements Wishes {
   readonly avoid = new Set<Engine>();
   readonly named: readonly Rank[] | undefined;
   readonly session: string | undefined;
+  /** How long it has waited for engines to come back. */
+  outageMs = 0;
   readonly #services: Services;
   readonly #suspects: Engine[] = [];
   readonly #model: string | undefined;
@@ -61,8 +63,7 @@ export class Failover implements Wishes {
     for (const engine of this.#services.fleet.engines) {
       if (engine.role !== "decode" || !engine.models.mayServe(this.#model)) continue;
       if (engine.usable && engine.ranks.some(({ progress }) => progress.activity !== "paused")) return false;
-      // A request that was waiting on a frozen engine goes on waiting for it.
-      willResume ||= engine.usable || (engine.outage === "silent" && this.#expiries > 0);
+      willResume ||= engine.usable;
     }
     return willResume;
   }
@@ -84,6 +85,23 @@ export class Failover implements Wishes {
     const suits = (decode: Engine) => decode.usable && this.canPair(engine, decode);
     if (!pair.decode || !suits(pair.decode)) pair.decode = this.#services.fleet.engines.find(suits);
     return pair.decode !== undefined;
+  }
+
+  doubtsLinkOf(engine: Engine): boolean {
+    const { links, fleet } = this.#services;
+    const pair = this.#pair;
+    if (!pair || !links.hasDoubtAbout(engine)) return false;
+    if (engine.role === "decode")
+      return pair.prefill !== undefined && links.find(pair.prefill, engine)?.isInDoubt === true;
+    const isSound = (decode: Engine) =>
+      decode.usable && this.canPair(engine, decode) && !links.find(engine, decode)?.isInDoubt;
+    return !fleet.engines.some(isSound);
+  }
+
+  /** Whether an engine that is out could serve the request once it is back. */
+  couldUse(engine: Engine): boolean {
+    const isExcluded = engine.role === "prefill" && this.named && this.named[0]?.engine !== engine;
+    return !isExcluded && engine.models.mayServe(this.#model);
   }
 
   peek(role: Role): Rank | undefined {
@@ -126,10 +144,10 @@ export class Failover implements Wishes {
     }
   }
 
-  allowsRetry({ kind, engine, unsent }: Failure): boolean {
+  allowsRetry({ kind, engine, unsent, wasQueued }: Failure): boolean | "over budget" {
     if (!engine || kind === "stopped" || kind === "refused") return false;
     if (kind === "stalled") return true;
-    if (kind === "expired") return ++this.#expiries < maxAttempts;
+    if (kind === "expired") return ++this.#expiries < maxAttempts || wasQueued === true;
     // An engine that cannot be reached is out at once, so these retries end by themselves.
     if (kind === "lost" && unsent) return true;
     if (++this.#attempts >= maxAttempts) return false;
@@ -139,7 +157,7 @@ export class Failover implements Wishes {
     // Waiting on the same engine again, or pressing a busy one, would only add to its trouble.
     if (!untried && kind !== "broken") return false;
     if (untried && kind !== "busy" && untried.failuresInRow === 0) return true;
-    return this.#services.retryBudget.trySpend(performance.now());
+    return this.#services.retryBudget.trySpend(performance.now()) || (kind === "broken" && "over budget");
   }
 
   blockage(): Blockage | undefined {
@@ -152,7 +170,7 @@ export class Failover implements Wishes {
 
   noEngine(role: Role): Failure {
     const summary = this.#explainMissing(role);
-    return { kind: "stopped", summary, fault: new Fault("no_engine_available", summary) };
+    return { kind: "unplaced", summary, fault: new Fault("no_engine_available", summary) };
   }
 
   #sharesModel(prefill: Engine, decode: Engine): boolean {

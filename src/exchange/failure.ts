@@ -18,6 +18,8 @@ export interface Reply {
 export type FailureKind =
   /** The request is over, whatever the engines do. */
   | "stopped"
+  /** No engine can take it now. */
+  | "unplaced"
   /** The request's own fault: a 4xx. */
   | "refused"
   /** Backpressure: a 429 or 503. */
@@ -41,6 +43,8 @@ export interface Failure {
   readonly reply?: Reply;
   /** The engine never got the leg, so its parameters are unspent. */
   readonly unsent?: boolean;
+  /** The leg was waiting its turn on an engine that works. */
+  readonly wasQueued?: boolean;
   /** The leg failed the engine's schema, and so never reached the handler that releases KV. */
   readonly wasNeverRead?: boolean;
 }
@@ -51,10 +55,11 @@ export function stopped(fault?: Fault): Failure {
   return { kind: "stopped", summary: fault?.message ?? "The caller left.", fault };
 }
 
-export function noRoomForReply(): Failure {
-  return stopped(
-    new Fault("overloaded", "The memory for replies is full (--max-held-bytes). Retry shortly."),
-  );
+/** The engine is not at fault. */
+export function noSocket(code: string): Failure {
+  const limit = code === "EADDRNOTAVAIL" ? "net.ipv4.ip_local_port_range" : "its open-file limit (ulimit -n)";
+  const message = `The proxy could not open a socket (${code}). Retry shortly, or raise ${limit}.`;
+  return stopped(new Fault("overloaded", message));
 }
 
 export function engineFailed(engine: Engine, what: string, kind: FailureKind = "broken"): Failure {

@@ -1,16 +1,25 @@
 import type { Engine, Rank } from "../fleet/engine.ts";
 import type { Link } from "../fleet/links.ts";
 import type { PendingLeg } from "../fleet/progress.ts";
+import { inBackground } from "../telemetry/background.ts";
 import { engineFailed, type Failure, kvExpired, linkBroken } from "./failure.ts";
 import { KvLease } from "./kv-lease.ts";
 import type { Services } from "./services.ts";
 
 // A decode engine that got the KV just before the prefill engine was lost has this long to show it.
 const lastChanceMs = 1000;
+// A whole answer may be nearly done, so it starts again only when its prefill engine has been silent this long.
+const vanishedMs = 30_000;
 // An engine that is shutting down refuses connections while its workers still confirm transfers.
 const windDownMs = 10_000;
 // A decode leg that is silent for this long has its link checked.
 const stallMs = 2000;
+
+// A leg is taken to have reached its engine's core after this long.
+const arrivalMs = 1000;
+
+/** Whether the engine's own counts show that a leg which is not streamed got its KV. */
+const isGenerating = ({ sentAt }: PendingLeg, { progress }: Rank) => progress.drainedAt > sentAt + arrivalMs;
 
 /** A guard knows only its own engine, whose release it takes the prefill engine to run. */
 function leaseOf({ connector, deadlines, fleet }: Services, holder: Engine | undefined): KvLease {
@@ -37,6 +46,9 @@ export class HeldKv {
   /** Unset for a guard, and for a check of the link itself. */
   link: Link | undefined;
   readonly lease: KvLease;
+  /** Unset for a guard. */
+  pinStandIn: (() => Promise<boolean>) | undefined;
+  #isPinningStandIn = false;
   #since: number | undefined;
   #mayClose = false;
   #isCounted = true;
@@ -99,8 +111,15 @@ export class HeldKv {
   }
 
   /** Closing makes the decode engine release the KV, and the prefill's confirmation of that crashes it. */
-  forbidsClosing(now: number): boolean {
-    if (!this.#services.connector.fragileDecode || this.#mayClose) return false;
+  forbidsClosing(now: number, leg: PendingLeg, { engine, progress }: Rank): boolean {
+    const { fragileDecode, survivesClosing } = this.#services.connector;
+    if (!fragileDecode || this.#mayClose) return false;
+    if (engine.version && survivesClosing?.(engine.version) && this.#since !== undefined && !this.isInDoubt) {
+      if (leg.isStreamed && this.lease.acceptedAt !== undefined) return false;
+      // Until the leg runs, the stand-in would take the place of KV that is still pinned.
+      if (leg.isRunning) this.#prepareClosing();
+      else progress.needsRollCall ||= !leg.isStreamed;
+    }
     if (now - (this.#since ?? now) >= this.lease.ms) return false;
     if (!this.isGone) return true;
     this.#goneAt ??= now;
@@ -108,17 +127,30 @@ export class HeldKv {
   }
 
   /** A reason to stop waiting for a decode leg whose KV may never come. */
-  loss(now: number, leg: PendingLeg, { engine, progress }: Rank): Failure | undefined {
-    if (this.lease.hasLapsed(leg, progress, now)) return this.expiry(engine);
-    const { sentAt, isStreamed } = leg;
-    return this.#lossOfHolder(now, isStreamed) ?? this.#lossOfLink(now, sentAt, isStreamed);
+  loss(now: number, leg: PendingLeg, rank: Rank, canMove: boolean): Failure | undefined {
+    const { engine, progress } = rank;
+    if (this.lease.hasLapsed(leg, progress, now)) {
+      const wasQueued = progress.activity === "working" && progress.hasLegBefore(leg.sentAt);
+      return { ...this.expiry(engine), wasQueued };
+    }
+    return this.#lossOfHolder(now, leg, rank, canMove) ?? this.#lossOfLink(now, leg, rank);
   }
 
   expiry(decode: Engine): Failure {
     return kvExpired(decode, this.lease.ms, this.#services.connector.silentDecodeFix);
   }
 
-  #lossOfLink(now: number, sentAt: number, isStreamed: boolean): Failure | undefined {
+  #prepareClosing(): void {
+    if (this.#isPinningStandIn || !this.pinStandIn) return;
+    this.#isPinningStandIn = true;
+    const pinning = this.pinStandIn().then((isPinned) => {
+      this.#mayClose ||= isPinned;
+    });
+    inBackground(pinning, this.#services.logger);
+  }
+
+  #lossOfLink(now: number, leg: PendingLeg, rank: Rank): Failure | undefined {
+    const { sentAt, isStreamed } = leg;
     const { link } = this;
     const { links, deadlines } = this.#services;
     if (!link) return undefined;
@@ -128,26 +160,32 @@ export class HeldKv {
       if (fault.scheduledBefore) this.noteScheduled(fault.scheduledBefore);
       return linkBroken(link, fault);
     }
-    if (now - sentAt > Math.min(stallMs, deadlines.firstToken / 4)) {
-      link.suspect(isStreamed ? "silent stream" : "silence", sentAt);
+    if (
+      now - sentAt > Math.min(stallMs, deadlines.firstToken / 4) &&
+      (isStreamed || !isGenerating(leg, rank))
+    ) {
+      link.suspect({ kind: isStreamed ? "silent stream" : "silence", sentAt, silent: { leg, rank } });
     }
     return undefined;
   }
 
-  #lossOfHolder(now: number, isStreamed: boolean): Failure | undefined {
+  #lossOfHolder(now: number, leg: PendingLeg, rank: Rank, canMove: boolean): Failure | undefined {
     const holder = this.#holder;
-    if (!holder || !this.isInDoubt) {
+    // An engine that only fails its checks still has its KV.
+    if (!holder || !(this.isGone || holder.outage === "silent")) {
       this.#lostAt = undefined;
       return undefined;
     }
     const { connector, fleet } = this.#services;
     this.#lostAt ??= now;
-    const canRetry = fleet.hasUsable("prefill");
+    const canRetry = canMove && fleet.hasUsable("prefill");
+    const isLost = this.isGone || now - this.#lostAt > vanishedMs;
+    const hasKv = isGenerating(leg, rank) || (this.link?.workedAt ?? leg.sentAt) > leg.sentAt;
     // A leg that is not streamed looks the same whether it hangs or generates, so it is given up only
     // when nothing else would end a hang and the request can start over.
-    const givesUp = isStreamed
-      ? canRetry || (this.isGone && now - this.#lostAt > lastChanceMs)
-      : canRetry && !connector.reportsFailedTransfer;
+    const givesUp = leg.isStreamed
+      ? canRetry || (canMove && this.isGone && now - this.#lostAt > lastChanceMs)
+      : canRetry && isLost && !hasKv && !connector.reportsFailedTransfer;
     return givesUp
       ? engineFailed(holder, "was lost before its KV was known to have arrived", "lost")
       : undefined;

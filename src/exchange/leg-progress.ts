@@ -1,14 +1,19 @@
 // Tells a rank's Progress what one leg shows of it.
 
-import type { HeldBytes } from "../api/byte-budget.ts";
+import type { HeldBytes } from "../api/held-bytes.ts";
 import { mayNameRemoteMedia } from "../api/prompt-media.ts";
 import type { PendingLeg, Progress } from "../fleet/progress.ts";
 
 /** What a leg that generates asks of its rank. */
-export interface Work extends Pick<PendingLeg, "hidesAnswer" | "isPing" | "keepsOrder" | "bytesToCompute"> {
+export interface Work
+  extends Pick<PendingLeg, "hidesAnswer" | "isPing" | "keepsOrder" | "bytesToCompute" | "bytes"> {
   /** Asked while the rank is stuck. True means that the request will be tried on another. */
   move?(): boolean;
 }
+
+// A leg that waits for its KV is overtaken now and then, but one that hangs is overtaken all the time.
+const overtakenLatelyMs = 30_000;
+const latelyMs = 2000;
 
 export class LegProgress implements PendingLeg {
   readonly sentAt: number;
@@ -17,6 +22,7 @@ export class LegProgress implements PendingLeg {
   readonly isPing: boolean;
   readonly keepsOrder: boolean;
   readonly bytesToCompute: number;
+  readonly bytes: number;
   isPending = true;
   isCounted = false;
   isRunning = false;
@@ -25,6 +31,8 @@ export class LegProgress implements PendingLeg {
   #body: HeldBytes | undefined;
   #fetchesMedia = false;
   #isLive = true;
+  #passedThrough = Number.NEGATIVE_INFINITY;
+  #overtakenAt = Number.NEGATIVE_INFINITY;
 
   constructor(
     progress: Progress,
@@ -39,6 +47,7 @@ export class LegProgress implements PendingLeg {
     this.isPing = work.isPing;
     this.keepsOrder = work.keepsOrder;
     this.bytesToCompute = work.bytesToCompute;
+    this.bytes = work.bytes;
     this.#progress = progress;
     this.#body = body;
     progress.add(this);
@@ -50,6 +59,22 @@ export class LegProgress implements PendingLeg {
     return this.#fetchesMedia;
   }
 
+  /** Whether the rank's load, or a pause, explains why the leg has shown nothing so far. */
+  isQueued(now: number): boolean {
+    const progress = this.#progress;
+    const { passedThrough, lastPass, activity, silentMs } = progress;
+    if (passedThrough !== this.#passedThrough && passedThrough > this.sentAt) this.#overtakenAt = now;
+    this.#passedThrough = passedThrough;
+    if (activity === "paused" || (lastPass.sentAt < this.sentAt && now - lastPass.at < latelyMs)) return true;
+    if (this.keepsOrder && now - this.#overtakenAt < overtakenLatelyMs) return false;
+    return silentMs < latelyMs || progress.hasLegBefore(this.sentAt);
+  }
+
+  /** Takes what it needs of the body, which is about to be freed. */
+  forgetBody(): void {
+    this.#fetchesMedia = this.fetchesMedia;
+  }
+
   /** vLLM opens a stream once it has rendered the prompt, and just before its core gets it. */
   accepted(): void {
     this.#body = undefined;
@@ -59,7 +84,7 @@ export class LegProgress implements PendingLeg {
 
   /** The core produced output at this time or later. */
   output(at: number): void {
-    if (this.isPending) this.#progress.noteFirstOutput(this);
+    if (this.isPending) this.#progress.noteFirstOutput(this, at);
     this.isPending = false;
     if (this.#isLive) this.#progress.noteStep(at);
   }

@@ -1,14 +1,14 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { Dispatcher, Pool } from "undici";
-import { HeldBytes } from "../api/byte-budget.ts";
+import { HeldBytes } from "../api/held-bytes.ts";
 import type { Rank } from "../fleet/engine.ts";
-import { diagnose, errorCode, isReset } from "../fleet/probe.ts";
+import { diagnose, errorCode, isReset, isShortage } from "../fleet/probe.ts";
 import { inBackground } from "../telemetry/background.ts";
 import type { Wait } from "./call.ts";
 import {
   engineFailed,
   type Failure,
-  noRoomForReply,
+  noSocket,
   type Reply,
   reportedError,
   timedOut,
@@ -30,6 +30,8 @@ export interface LegRequest {
 
 export interface Deadline {
   readonly ms: number;
+  /** Unless set, it starts again whenever load or a pause explains the wait. */
+  readonly isFirm: boolean;
   /** Completes "The decode engine NAME …". */
   readonly missed: string;
   readonly fix: string;
@@ -48,6 +50,8 @@ export interface LegOptions {
   readonly onLateReply?: (reply: Reply) => void;
   /** Keeps a leg that was given up open until its reply or its deadline. */
   readonly mustFinish?: boolean;
+  /** Whether the attempt will send the body no more, once this leg has. */
+  readonly isLast?: () => boolean;
   /** Asked at the first token, which then waits for what it gives. An error does not wait. */
   readonly gate?: (() => Promise<unknown> | undefined) | undefined;
 }
@@ -84,10 +88,13 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #whole: HeldBytes | undefined;
   #relay: Relay | undefined;
   #quietSince = 0;
+  /** When load last explained a gap in the stream. */
+  #excusedAt = 0;
   /** The earliest time at which the latest chunk can have been sent. */
   #heardAt = 0;
   #closeAt = this.#startedAt + shortestLifeMs;
   #hasAnswered = false;
+  #isLastAttempt = false;
   #isDetached = false;
   #hasEnded = false;
 
@@ -161,6 +168,15 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     else this.#closeIfSafe(performance.now());
   }
 
+  dropSpareBody(): boolean {
+    if (!this.#resolve || !this.#controller || this.#body?.pieces.length || !this.#options.isLast?.())
+      return false;
+    this.#progress?.forgetBody();
+    this.#releaseUpload();
+    this.#isLastAttempt = true;
+    return true;
+  }
+
   /** Counts the leg as one that no caller waits for. */
   detach(): void {
     if (this.#isDetached || this.#hasEnded) return;
@@ -170,7 +186,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
 
   review(now: number): void {
     if (!this.#resolve) this.#closeIfSafe(now);
-    else {
+    else if (!this.#whole?.isWaiting) {
       const failure = this.#relay?.started ? this.#stall(now) : this.#reasonToStopWaiting(now);
       if (failure) this.interrupt(failure);
     }
@@ -237,7 +253,11 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     const finding = unsent && error !== closed && !isReset(code) ? diagnose(code) : undefined;
     if (finding) engine.markOut(finding.outage, finding.reason);
     if (isReset(code) && !this.#head && !this.#relay) engine.dropIdleConnections(this.#pool);
-    if (this.#resolve) {
+    if (this.#resolve && unsent && isShortage(code)) {
+      const failure = noSocket(code);
+      this.#services.logger.warn(failure.summary);
+      this.#settle({ ...failure, unsent });
+    } else if (this.#resolve) {
       const failure = finding
         ? unreachable(engine, finding)
         : engineFailed(engine, `lost its connection (${code})`);
@@ -261,36 +281,39 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     controller.pause();
     const passed = opened.then(() => {
       if (this.#hasEnded) return;
-      this.#deliver(controller, chunk);
-      controller.resume();
+      if (this.#deliver(controller, chunk) !== "paused") controller.resume();
     });
     inBackground(passed, this.#services.logger);
     return true;
   }
 
-  #deliver(controller: Dispatcher.DispatchController, chunk: Buffer): void {
+  #deliver(controller: Dispatcher.DispatchController, chunk: Buffer): "paused" | undefined {
     const relay = this.#relay;
-    if (!relay) this.#collect(chunk);
-    else if (this.#resolve) this.#follow(relay, controller, chunk);
-    else if (!this.#hasAnswered && relay.showsToken(chunk)) {
+    if (!relay) return this.#collect(controller, chunk);
+    if (this.#resolve) return this.#follow(relay, controller, chunk);
+    if (!this.#hasAnswered && relay.showsToken(chunk)) {
       this.#hasAnswered = true;
       this.#progress?.output(this.#heardAt);
       this.#closeIfSafe(performance.now());
     }
+    return undefined;
   }
 
-  #collect(chunk: Buffer): void {
-    const held = this.#whole?.append(chunk);
-    if (held === "held") return;
-    this.#settle(
-      held === "no room"
-        ? noRoomForReply()
-        : engineFailed(this.#rank.engine, "sent a reply too large to hold (--max-reply-size)"),
-    );
-    this.#controller?.abort(closed);
+  #collect(controller: Dispatcher.DispatchController, chunk: Buffer): "paused" | undefined {
+    const state = this.#whole?.append(chunk);
+    if (state === "full") {
+      controller.pause();
+      this.#whole?.onRoom(() => controller.resume());
+      return "paused";
+    }
+    if (state === "too large") {
+      this.#settle(engineFailed(this.#rank.engine, "sent a reply too large to hold (--max-reply-size)"));
+      controller.abort(closed);
+    }
+    return undefined;
   }
 
-  #follow(relay: Relay, controller: Dispatcher.DispatchController, chunk: Buffer): void {
+  #follow(relay: Relay, controller: Dispatcher.DispatchController, chunk: Buffer): "paused" | undefined {
     const state = relay.push(chunk);
     this.#hasAnswered = relay.started;
     if (relay.progressed) {
@@ -298,25 +321,29 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
       this.#quietSince = this.#rank.engine.heardAt;
       this.#progress?.output(this.#heardAt);
     }
-    if (state === "flowing") return;
+    if (state === "flowing") return undefined;
     if (state === "behind") {
       this.#progress?.fellBehind();
       controller.pause();
       relay.onDrain(() => controller.resume());
-      return;
+      return "paused";
     }
     // The engine is about to end the response, and waiting for that keeps the connection.
     this.#hasAnswered = true;
     this.#closeAt = performance.now() + shortestLifeMs;
     this.#settle(state === "done" ? "relayed" : state);
+    return undefined;
   }
 
   #stall(now: number): Failure | undefined {
-    const { engine } = this.#rank;
+    const { engine, progress, gauges } = this.#rank;
     const { deadlines, connector } = this.#services;
     if (this.#controller?.paused) this.#quietSince = now;
+    // An engine that runs out of KV space puts a stream back in its queue.
+    const mayBeQueued = progress.activity === "working" && Boolean(gauges?.waiting);
+    if (!deadlines.isFirm.idle && (mayBeQueued || progress.activity === "paused")) this.#excusedAt = now;
     const quietMs = now - this.#quietSince;
-    if (quietMs > deadlines.idle) {
+    if (Math.min(quietMs, now - this.#excusedAt) > deadlines.idle) {
       const fix = "The stream stalled: check that engine's log, or raise --idle-timeout.";
       return timedOut(engine, "sent no further token", deadlines.idle, fix);
     }
@@ -331,21 +358,25 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
   #reasonToStopWaiting(now: number): Failure | undefined {
     const { engine, progress } = this.#rank;
     const { kv, work } = this.#options;
-    const { missed, ms, fix } = this.#deadline;
-    const mayOutwaitPause =
-      progress.pausedAt + ms > now && now - this.#startedAt < this.#services.deadlines.paused;
-    if (now > this.#dueAt && !mayOutwaitPause) return timedOut(engine, missed, ms, fix);
-    if (engine.outage === "silent" && this.#services.fleet.hasUsable(engine.role)) {
-      return engineFailed(engine, "stopped answering", "lost");
+    const { missed, ms, isFirm, fix } = this.#deadline;
+    if (!isFirm && Number.isFinite(ms) && this.#progress?.isQueued(now)) this.#dueAt = now + ms;
+    if (now > this.#dueAt) return timedOut(engine, missed, ms, fix);
+    const canMove = !this.#isLastAttempt;
+    if (canMove && engine.outage === "silent" && this.#services.fleet.hasUsable(engine.role)) {
+      return engineFailed(engine, "stopped answering", "stalled");
     }
-    if (progress.isStuck && work?.move?.()) return engineFailed(engine, "makes no progress", "stalled");
-    return this.#progress && kv?.loss(now, this.#progress, this.#rank);
+    if (canMove && progress.isStuck && work?.move?.())
+      return engineFailed(engine, "makes no progress", "stalled");
+    return this.#progress && kv?.loss(now, this.#progress, this.#rank, canMove);
   }
 
   #closeIfSafe(now: number): void {
     const { kv, mustFinish } = this.#options;
     if (mustFinish && now <= this.#dueAt) this.detach();
-    else if (this.#hasAnswered || !kv?.forbidsClosing(now)) {
+    else if (
+      this.#hasAnswered ||
+      !(kv && this.#progress && kv.forbidsClosing(now, this.#progress, this.#rank))
+    ) {
       if (now >= this.#closeAt) this.#controller?.abort(closed);
     } else if (!kv.isInDoubt) {
       // Legs left over from a prefill engine's outage must not put the decode engines out as well.

@@ -17,7 +17,7 @@ import type { Pairing } from "./pairing.ts";
 import { Prefilled } from "./prefilled.ts";
 
 /** The prefill leg's own deadline ends this wait. */
-const whilePrefilling: Deadline = { ms: Number.POSITIVE_INFINITY, missed: "", fix: "" };
+const whilePrefilling: Deadline = { ms: Number.POSITIVE_INFINITY, isFirm: true, missed: "", fix: "" };
 
 // How long an answer waits for the prefill's reply. A stream has most need of it at its end.
 const soonMs = { stream: 50, whole: 2000 };
@@ -89,6 +89,7 @@ class Overlap {
       pairing.answer(params, {
         deadline,
         generates: "after prefill",
+        isLast: () => this.hasSentPrefill,
         gate: () => this.#prefillReplyIfNeeded(),
       }),
     );
@@ -189,7 +190,7 @@ export async function decodeFirst(pairing: Pairing): Promise<Failure | undefined
     } catch (error) {
       const fix = `Its callback was refused: ${(error as Fault).problems[0]?.path ?? "request_id"} is wrong or missing.`;
       if (!overlap.hasSentPrefill)
-        overlap.setDeadline({ ms: afterBadCallbackMs, missed: "made no sound callback", fix });
+        overlap.setDeadline({ ms: afterBadCallbackMs, isFirm: true, missed: "made no sound callback", fix });
       throw error;
     }
     pairing.moveTo(decode);
@@ -200,7 +201,12 @@ export async function decodeFirst(pairing: Pairing): Promise<Failure | undefined
   const fix =
     "Set --callback-url to an address at which it reaches this replica, and check that --host is not loopback " +
     "and that it runs MooncakeLayerwiseConnector.";
-  const deadline = { ms: deadlines.firstToken, missed: "did not call back", fix };
+  const deadline = {
+    ms: deadlines.firstToken,
+    isFirm: deadlines.isFirm.firstToken,
+    missed: "did not call back",
+    fix,
+  };
   try {
     return await overlap.sendDecode(connector.callbackParams?.(callback.url) as Params, deadline);
   } finally {

@@ -20,6 +20,7 @@ import { Leg, type LegRequest } from "./leg.ts";
 import { Prefilled } from "./prefilled.ts";
 import { type Origin, readerFor } from "./reader.ts";
 import { notePromptLengths } from "./same-prompt.ts";
+import { pinStandIn } from "./stand-in.ts";
 
 export class Pairing implements Transfer, Origin {
   readonly call: Call;
@@ -57,6 +58,7 @@ export class Pairing implements Transfer, Origin {
     this.id = connector.newTransferId?.();
     this.batchSize = generation.batch?.size;
     this.kv = new HeldKv(call.services, prefill.engine, connector.pushesKv && decode.engine);
+    this.kv.pinStandIn = () => pinStandIn(this);
     this.attempt = call.newAttempt();
     const addressedId = connector.requestId?.(this);
     if (addressedId) {
@@ -121,7 +123,12 @@ export class Pairing implements Transfer, Origin {
       inBackground(releasing, logger);
     };
     const fix = "If the prompt is long or the engine busy, raise --prefill-timeout.";
-    const deadline = { ms: deadlines.prefill, missed: "did not finish the prefill", fix };
+    const deadline = {
+      ms: deadlines.prefill,
+      isFirm: deadlines.isFirm.prefill,
+      missed: "did not finish the prefill",
+      fix,
+    };
     const work = workOf(this.call, this.failover, this.prefill, true, false);
     const leg = new Leg(services, this.prefill, request, { deadline, work, onLateReply, mustFinish });
     const booking = this.#booking;
@@ -148,7 +155,7 @@ export class Pairing implements Transfer, Origin {
   }
 
   /** The decode leg that fetches the KV. */
-  answer(params: unknown, options?: Pick<Answer, "deadline" | "generates" | "gate">): Answer {
+  answer(params: unknown, options?: Pick<Answer, "deadline" | "generates" | "gate" | "isLast">): Answer {
     const { call, generation, kv } = this;
     return {
       path: generation.api.path,

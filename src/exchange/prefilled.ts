@@ -141,7 +141,7 @@ export class Prefilled {
       )
         continue;
       const request = pairing.request(upload, "release", offer.params, rankHeader(decode));
-      const deadline = { ms: kv.lease.ms, missed: "did not release the KV", fix: "" };
+      const deadline = { ms: kv.lease.ms, isFirm: true, missed: "did not release the KV", fix: "" };
       const work = { ...workOf(call, failover, decode, false, false), move: undefined };
       const leg = new Leg(services, decode, request, { deadline, work, kv });
       leg.detach();

@@ -1,4 +1,4 @@
-// The waits before an engine is asked: for a place in flight, for a paused decode engine to resume, and for a
+// The waits before an engine is asked: for a place in flight, for an engine to resume or come back, and for a
 // prefill engine to have room. They share --queue-timeout and --max-queued.
 
 import { Fault } from "../faults/fault.ts";
@@ -7,45 +7,26 @@ import type { Booking } from "../scheduler/prefill-queue.ts";
 import type { Job, Wishes } from "../scheduler/wishes.ts";
 import { type Call, msSince } from "./call.ts";
 
-export function queueFull(): Fault {
-  return new Fault(
-    "overloaded",
-    "Too many requests are waiting (--max-in-flight, --max-queued). Retry shortly.",
-  );
-}
-
-/** Whether the call got a place, which it must then leave. */
-export function waitForPlace(call: Call): Promise<boolean> {
+/** Resolves to whether the call got a place, which it must then leave. */
+export async function waitForPlace(call: Call): Promise<boolean> {
   const { admission } = call.services;
-  if (admission.isFull) throw queueFull();
-  if (call.stopped) return Promise.resolve(false);
-  return new Promise((resolve) => {
-    const onTurn = () => leave(true);
-    const leave = startWaiting<boolean>(
-      call,
-      "raise --max-in-flight or --queue-timeout",
-      false,
-      (isAdmitted) => {
-        admission.withdraw(onTurn);
-        resolve(isAdmitted);
-      },
-    );
-    admission.enqueue(onTurn);
+  const isAdmitted = await wait<true>(call, "raise --max-in-flight or --queue-timeout", (end) => {
+    const waiter = { ...standingOf(call), onTurn: () => end(true) };
+    admission.awaitPlace(waiter);
+    return (hasPlace) => hasPlace || admission.withdraw(waiter);
   });
+  return isAdmitted === true;
 }
 
-/** Resolves once `isPaused` is false, or the call has stopped. */
-export function waitWhilePaused(call: Call, isPaused: () => boolean): Promise<void> {
-  const { admission, watchdog } = call.services;
-  admission.paused++;
-  return new Promise((resolve) => {
-    const watch = watchdog.add({ review: () => isPaused() || end(undefined) });
-    const end = startWaiting(call, "resume the decode engines, which are paused or frozen", undefined, () => {
-      admission.paused--;
-      watchdog.delete(watch);
-      resolve();
-    });
-    if (admission.isOverfull) call.stop(queueFull());
+/**
+ * Resolves once `isOver` holds or the call has stopped. At --queue-timeout the call fails with `fix` or, without
+ * one, only stops waiting.
+ */
+export function waitUntil(call: Call, isOver: (now: number) => boolean, fix?: string): Promise<unknown> {
+  const { watchdog } = call.services;
+  return wait<true>(call, fix, (end) => {
+    const watch = watchdog.add({ review: (now) => isOver(now) && end(true) });
+    return () => watchdog.delete(watch);
   });
 }
 
@@ -63,47 +44,53 @@ export function bookPrefill(
   job: Job,
   wishes: Wishes,
 ): Booked | undefined | Promise<Booked | undefined> {
-  const { scheduler, admission } = call.services;
   let turn: { rank: Rank | undefined } | undefined;
   let onTurn = (rank: Rank | undefined) => {
     turn = { rank };
   };
-  const booking = scheduler.bookPrefill(job, wishes, (rank) => onTurn(rank));
+  const booking = call.services.scheduler.bookPrefill(job, wishes, (rank) => onTurn(rank));
   if (turn) return turn.rank && { rank: turn.rank, booking };
-  if (admission.isOverfull) {
-    booking.end();
-    throw queueFull();
-  }
-  return new Promise((resolve) => {
-    onTurn = startWaiting<Rank | undefined>(call, "raise --queue-timeout", undefined, (rank) => {
-      if (!rank) booking.end();
-      resolve(rank && { rank, booking });
-    });
+  return wait<Booked>(call, "raise --queue-timeout", (end) => {
+    onTurn = (rank) => end(rank && { rank, booking });
+    return (booked) => booked || booking.end();
   });
 }
 
-/** Gives the function that ends the wait. If the call stops first, the wait ends with `ifStopped`. */
-function startWaiting<Result>(call: Call, fix: string, ifStopped: Result, onEnd: (result: Result) => void) {
+const standingOf = ({ priority, arrivedAt }: Call) => ({ priority, arrivedAt, dueAt: arrivedAt });
+
+/** `begin` is given the function that ends the wait, and gives one that cleans up however it ends. */
+function wait<Result>(
+  call: Call,
+  fix: string | undefined,
+  begin: (end: (result?: Result) => void) => (result?: Result) => unknown,
+): Promise<Result | undefined> {
   const { record, services } = call;
   const limitMs = services.deadlines.queue;
-  const startedAt = performance.now();
-  const waitedMs = record.queue_ms ?? 0;
-  const giveUp = () => {
-    const now = performance.now();
-    // The wait starts again when paused engines resume, unless the operator has bounded it.
-    const leftMs =
-      Math.min(services.fleet.pausedAt + limitMs, startedAt - waitedMs + services.deadlines.paused) - now;
-    const message = `The request waited ${limitMs / 1000} s in the queue. Add engines, or ${fix}.`;
-    if (leftMs > 1) timer = setTimeout(giveUp, leftMs);
-    else call.stop(new Fault("engine_timeout", message));
-  };
-  let timer = Number.isFinite(limitMs) ? setTimeout(giveUp, Math.max(0, limitMs - waitedMs)) : undefined;
-  const end = (result: Result) => {
-    clearTimeout(timer);
-    call.waitingOn = undefined;
-    record.queue_ms = msSince(startedAt - waitedMs);
-    onEnd(result);
-  };
-  call.waitingOn = { stage: "in the queue", interrupt: () => end(ifStopped) };
-  return end;
+  const startedAt = performance.now() - (record.queue_ms ?? 0);
+  return new Promise((resolve) => {
+    const end = (result?: Result) => {
+      clearTimeout(timer);
+      services.admission.dequeue(queued);
+      call.waitingOn = undefined;
+      record.queue_ms = msSince(startedAt);
+      cleanUp(result);
+      resolve(result);
+    };
+    const giveUp = () => {
+      const message = `The request waited ${limitMs / 1000} s in the queue. Add engines, or ${fix}.`;
+      if (fix) call.stop(new Fault("engine_timeout", message));
+      else end();
+    };
+    const leftMs = Math.max(0, limitMs - (record.queue_ms ?? 0));
+    const timer = Number.isFinite(limitMs) ? setTimeout(giveUp, leftMs) : undefined;
+    const queued = { ...standingOf(call), refuse: () => call.stop(queueFull()) };
+    const cleanUp = begin(end);
+    call.waitingOn = { stage: "in the queue", isQueue: true, interrupt: () => end() };
+    services.admission.enqueue(queued);
+    if (call.stopped) call.waitingOn?.interrupt(call.stopped);
+  });
+}
+
+function queueFull(): Fault {
+  return new Fault("overloaded", "Too many requests are waiting (--max-queued). Retry shortly.");
 }

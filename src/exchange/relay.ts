@@ -11,7 +11,7 @@ export interface RelayOptions {
   readonly onFirstToken: () => void;
 }
 
-/** `behind`: the caller has not kept up, so reading should pause. */
+/** `behind`: the caller has not kept up, or memory is short, so reading should pause. */
 export type RelayState = "flowing" | "behind" | "done" | Failure;
 
 /** Passes an engine's events to the caller. Nothing is sent until the first event that is not an error. */
@@ -37,7 +37,8 @@ export class Relay {
   push(chunk: Buffer): RelayState {
     const events = this.#framer.push(chunk);
     if (events === undefined) return this.#tooLarge();
-    return events === "" ? "flowing" : this.#relay(events);
+    const state = events === "" ? "flowing" : this.#relay(events);
+    return state === "flowing" && this.#framer.waiting ? "behind" : state;
   }
 
   /** The engine has ended its stream. */
@@ -60,7 +61,9 @@ export class Relay {
   }
 
   onDrain(listener: () => void): void {
-    this.#options.call.responder.onDrain(listener);
+    const { waiting } = this.#framer;
+    if (waiting) waiting.onRoom(listener);
+    else this.#options.call.responder.onDrain(listener);
   }
 
   discard(): void {

@@ -1,13 +1,13 @@
 import type { OutgoingHttpHeaders } from "node:http";
 import type { Writable } from "node:stream";
-import type { ByteBudget } from "../api/byte-budget.ts";
+import { type ByteBudget, tierOfSize } from "../api/byte-budget.ts";
 import { type Dialect, openAi } from "../api/dialect.ts";
 import { readError } from "../api/replies.ts";
 import type { ErrorDetails, Fault } from "../faults/fault.ts";
 import type { Reply } from "./failure.ts";
 
 // A caller that reads nothing of a finished answer for this long is dropped.
-const unreadTimeoutMs = 60_000;
+const unreadTimeoutMs = 600_000;
 
 /** What is needed of an HTTP response. */
 export interface Outlet extends Writable {
@@ -59,7 +59,7 @@ export class Responder {
     }
     if (this.#concealed) body = Buffer.from(this.#fit(body.toString("latin1")), "latin1");
     this.headers["content-length"] = body.length;
-    if (status === 429) this.headers["retry-after"] ??= "1";
+    if (status === 429 || status === 503) this.headers["retry-after"] ??= "1";
     this.#writeHead(status, contentType);
     this.end(body);
   }
@@ -109,8 +109,9 @@ export class Responder {
     response.end(typeof last === "string" ? this.#fit(last) : last, "latin1");
     const unread = response.writableLength;
     if (unread === 0) return;
-    this.#budget.add(unread);
-    response.setTimeout(unreadTimeoutMs).once("close", () => this.#budget.add(-unread));
+    const tier = tierOfSize(unread);
+    this.#budget.add(tier, unread);
+    response.setTimeout(unreadTimeoutMs).once("close", () => this.#budget.add(tier, -unread));
   }
 
   #writeHead(status: number, contentType: string | undefined): void {

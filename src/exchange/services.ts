@@ -23,8 +23,8 @@ export interface Deadlines {
   readonly kvHold: number;
   /** Whether the operator said so, or it is the connector's default. */
   readonly isKvHoldGiven: boolean;
-  /** How long a wait may be put off for paused engines: the least of the operator's own limits. */
-  readonly paused: number;
+  /** Set for those that the operator gave. A default leaves out the time that load or a pause explains. */
+  readonly isFirm: Readonly<Record<"prefill" | "firstToken" | "idle" | "request", boolean>>;
 }
 
 /** What every request shares. */

@@ -9,7 +9,7 @@ import type { Failover } from "./failover.ts";
 import type { Failure } from "./failure.ts";
 import { concurrently, concurrentParamsFor, decodeFirst } from "./overlap.ts";
 import { Pairing } from "./pairing.ts";
-import { bookPrefill, waitWhilePaused } from "./queue.ts";
+import { bookPrefill, waitUntil } from "./queue.ts";
 import { comparePrompts, rendersAlike } from "./same-prompt.ts";
 import { sequentially } from "./sequential.ts";
 
@@ -25,7 +25,8 @@ export function split(generation: Generation): Attempt {
 
   return async (call, failover) => {
     const { scheduler, connector, fallsBack } = call.services;
-    if (failover.awaitsDecode()) await waitWhilePaused(call, () => failover.awaitsDecode());
+    const resumeFix = "resume the decode engines, which are paused or frozen";
+    if (failover.awaitsDecode()) await waitUntil(call, () => !failover.awaitsDecode(), resumeFix);
     if (call.stopped) return call.stopped;
 
     failover.wantOne();

@@ -100,7 +100,7 @@ export const catalogue = {
   overloaded: {
     status: 429,
     side: "proxy",
-    cause: "The queue or the memory for bodies is full.",
+    cause: "The queue, the memory for bodies or the open-file limit is used up.",
     fix: "Retry after `Retry-After`, add a replica, or raise the limit that the message names.",
   },
   headers_too_large: {
@@ -131,7 +131,7 @@ export const catalogue = {
     status: 503,
     side: "engine",
     cause: "No engine of a needed role is usable, or the proxy is stopping.",
-    fix: "GET /ready says what is missing.",
+    fix: "Retry after `Retry-After`. GET /ready says what is missing.",
   },
   engine_timeout: {
     status: 504,

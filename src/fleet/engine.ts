@@ -105,6 +105,10 @@ export class Engine implements EngineSpec {
   outage: Outage | undefined = "unfit";
   /** Why it is out, in words that a caller may see. */
   reason = "it has not answered a health check yet";
+  /** When it last went out, having been up. */
+  lostAt = Number.NEGATIVE_INFINITY;
+  /** When it last came up, or back into service. */
+  usableAt = Number.NEGATIVE_INFINITY;
   /** How often it was found dead or restarted. KV held from before the latest time is lost. */
   deaths = 0;
   /** Health checks since it last sent anything. */
@@ -153,7 +157,7 @@ export class Engine implements EngineSpec {
   }
 
   get usable(): boolean {
-    return !this.outage && !this.isDraining && this.detachedLegs < this.#options.maxDetachedLegs;
+    return !this.outage && !this.isDraining;
   }
 
   get isStalled(): boolean {
@@ -167,7 +171,7 @@ export class Engine implements EngineSpec {
 
   /** Whether other engines should be preferred. This never makes an engine unusable. */
   isDoubtful(now: number): boolean {
-    if (this.silentChecks > 2) return true;
+    if (this.silentChecks > 2 || this.detachedLegs >= this.#options.maxDetachedLegs) return true;
     return this.#restUntil !== undefined && now < this.#restUntil;
   }
 
@@ -185,7 +189,9 @@ export class Engine implements EngineSpec {
   }
 
   markUp(): void {
-    if (this.outage) this.#options.logger.info({ engine: this.name, url: this.url }, "engine is up");
+    if (!this.outage) return;
+    this.#options.logger.info({ engine: this.name, url: this.url }, "engine is up");
+    this.usableAt = performance.now();
     this.outage = undefined;
   }
 
@@ -194,7 +200,10 @@ export class Engine implements EngineSpec {
       this.deaths++;
       this.findings.clear();
     }
-    if (!this.outage) this.disconnects++;
+    if (!this.outage) {
+      this.disconnects++;
+      this.lostAt = performance.now();
+    }
     if (!this.outage || reason !== this.reason) {
       this.#options.logger.warn({ engine: this.name, url: this.url }, `engine is out: ${reason}`);
     }

@@ -39,6 +39,9 @@ const handoverMs = 1000;
 // A refused connection costs little, so an engine that is not listening yet is tried at each tick.
 const ticksPerCheck = 2;
 
+// A large model takes minutes to load.
+const expectedBackMs = 600_000;
+
 const isOutgoing = ({ wanted, isLeaving }: Membership) => isLeaving || wanted.drain;
 
 export class Fleet {
@@ -51,6 +54,8 @@ export class Fleet {
   readonly #listeners: FleetListener[] = [];
   readonly #options: FleetOptions;
   readonly #lookupDispatcher = new Agent(keepAlive);
+  /** Engines that left while they were out. One that restarts may be listed again under another name. */
+  #departed: Engine[] = [];
   #ticks = 0;
   #timer: NodeJS.Timeout | undefined;
 
@@ -114,16 +119,14 @@ export class Fleet {
     return this.engines.some((engine) => engine.role === role && engine.usable);
   }
 
-  /** When all the usable engines of some role were last paused. */
-  get pausedAt(): number {
-    const ofRole = (role: Role) => {
-      const ranks = this.engines.flatMap((engine) =>
-        engine.role === role && engine.usable ? engine.ranks : [],
-      );
-      const times = ranks.map(({ progress }) => progress.pausedAt);
-      return times.length > 0 ? times.reduce((a, b) => Math.min(a, b)) : Number.NEGATIVE_INFINITY;
-    };
-    return Math.max(ofRole("prefill"), ofRole("decode"));
+  /** Whether a suitable engine has served until lately, and nobody has taken it out of service. */
+  expectsBack(suits: (engine: Engine) => boolean, now: number): boolean {
+    const isExpected = (engine: Engine) =>
+      engine.outage !== undefined &&
+      now - engine.lostAt < expectedBackMs &&
+      !this.#membershipOf(engine).wanted.drain &&
+      suits(engine);
+    return this.engines.some(isExpected) || this.#departed.some(isExpected);
   }
 
   /** The roles that have no usable engine. A guard needs only its own engine's. */
@@ -163,6 +166,9 @@ export class Fleet {
     const firstCheck = atMost(handoverMs, this.#check(engine, monitor));
     this.#memberships.set(engine, { monitor, firstCheck, wanted, isLeaving: false });
     this.#engines.push(engine);
+    // It takes the place of one that left, and is expected as that one was.
+    const place = this.#departed.findIndex((departed) => departed.role === role);
+    if (place >= 0) engine.lostAt = this.#departed.splice(place, 1)[0]?.lostAt ?? engine.lostAt;
     this.#setDraining(engine, wanted.drain);
     for (const listener of this.#listeners) listener.joined?.(engine);
     return engine;
@@ -171,12 +177,14 @@ export class Fleet {
   #setDraining(engine: Engine, isDraining: boolean): void {
     if (engine.isDraining === isDraining) return;
     engine.isDraining = isDraining;
+    if (!isDraining) engine.usableAt = performance.now();
     const message = isDraining ? "engine is draining" : "engine is back in service";
     this.#options.logger.info({ engine: engine.name, url: engine.url }, message);
   }
 
   #drop(engine: Engine): void {
     this.#engines.splice(this.#engines.indexOf(engine), 1);
+    if (engine.outage) this.#departed.push(engine);
     this.monitorOf(engine).stop();
     inBackground(engine.pool.close(), this.#options.logger);
     this.#options.logger.info({ engine: engine.name, url: engine.url }, "engine left");
@@ -185,6 +193,7 @@ export class Fleet {
 
   #tick(): void {
     const isCheckDue = ++this.#ticks % ticksPerCheck === 0;
+    this.#departed = this.#departed.filter(({ lostAt }) => performance.now() - lostAt < expectedBackMs);
     for (const engine of [...this.engines]) {
       const { isLeaving, monitor } = this.#membershipOf(engine);
       if (isLeaving && engine.isDraining && engine.isIdle) this.#drop(engine);
@@ -205,5 +214,5 @@ export const stallReason =
 
 export function whyUnusable({ outage, reason, isDraining }: Engine): string {
   if (outage) return isDraining ? `it is draining, and ${reason}` : reason;
-  return isDraining ? "it is draining" : "it has too many unfinished legs";
+  return "it is draining";
 }

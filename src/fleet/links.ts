@@ -1,7 +1,8 @@
 // Whether KV moves between each prefill and decode engine, as far as that is known.
 
 import { type DiagnosisCode, diagnose, type Facts } from "../faults/diagnoses.ts";
-import type { Engine } from "./engine.ts";
+import type { Engine, Rank } from "./engine.ts";
+import type { PendingLeg } from "./progress.ts";
 
 export type LinkState = "proven" | "broken" | "unverified";
 
@@ -40,6 +41,8 @@ export interface Verdict {
 export interface Suspicion {
   readonly kind: "silent stream" | "silence" | "failure";
   readonly sentAt: number;
+  /** The leg that is silent, and its rank. */
+  readonly silent?: { readonly leg: PendingLeg; readonly rank: Rank };
 }
 
 export class Link {
@@ -49,6 +52,8 @@ export class Link {
   suspicion: Suspicion | undefined;
   /** When the latest leg that is known to have got its KV was sent. */
   workedAt = Number.NEGATIVE_INFINITY;
+  /** Set while a leg on it is silent and nothing shows why. Other links are then preferred, which is safe without proof. */
+  isInDoubt = false;
   /** Whether a caller's request has been sent over it. */
   hasCarried = false;
   /** Two replies that counted one chat differently, where the engines cannot be asked how they render one. */
@@ -64,12 +69,13 @@ export class Link {
   }
 
   /** A later leg that got its KV clears an earlier one's. */
-  suspect(kind: Suspicion["kind"], sentAt: number): void {
-    if (sentAt <= this.workedAt || this.suspicion?.kind === "silent stream") return;
-    this.suspicion = { kind, sentAt };
+  suspect(suspicion: Suspicion): void {
+    if (suspicion.sentAt > this.workedAt && this.suspicion?.kind !== "silent stream")
+      this.suspicion = suspicion;
   }
 
   worked(sentAt: number): void {
+    if (sentAt > this.workedAt) this.isInDoubt = false;
     this.workedAt = Math.max(this.workedAt, sentAt);
     if (this.suspicion && this.suspicion.sentAt <= sentAt) this.suspicion = undefined;
   }
@@ -107,6 +113,11 @@ export class Links {
 
   all(): Link[] {
     return [...this.#byEngine.keys()].flatMap((engine) => (engine.role === "prefill" ? this.of(engine) : []));
+  }
+
+  hasDoubtAbout(engine: Engine): boolean {
+    for (const link of this.#byEngine.get(engine)?.values() ?? []) if (link.isInDoubt) return true;
+    return false;
   }
 
   /** Why KV does not move between the two. */
@@ -171,6 +182,7 @@ export class Links {
 
   record(link: Link, verdict: Verdict | undefined): void {
     link.verdict = verdict;
+    if (verdict?.state !== "unverified" || verdict.answered) link.isInDoubt = false;
     this.#presume();
   }
 

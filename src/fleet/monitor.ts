@@ -6,7 +6,7 @@ import { inBackground } from "../telemetry/background.ts";
 import type { Logger } from "../telemetry/log.ts";
 import type { Engine } from "./engine.ts";
 import { GaugeReader } from "./gauges.ts";
-import { diagnose, errorCode, frontDoorHeader, probe } from "./probe.ts";
+import { diagnose, errorCode, frontDoorHeader, isShortage, probe } from "./probe.ts";
 
 export const checkIntervalMs = 500;
 // Counted in checks, not seconds, so that a pause of the proxy's own is not taken for silence.
@@ -19,6 +19,11 @@ export interface MonitorOptions {
   readonly authorization: string | undefined;
   readonly lookupDispatcher: Dispatcher;
   readonly logger: Logger;
+}
+
+interface FailedLookup {
+  readonly reason: string;
+  readonly code?: string;
 }
 
 /** vLLM has this route only in its development mode. Its core gives the answer, so a frozen one gives none. */
@@ -47,7 +52,7 @@ export class Monitor {
   #disconnectsAtLookup = -1;
   #connectionsAtModels = -1;
   #disconnectsAtVersion = -1;
-  #lookupInFlight: Promise<string | undefined> | undefined;
+  #lookupInFlight: Promise<FailedLookup | undefined> | undefined;
   #stopped = false;
 
   constructor(engine: Engine, options: MonitorOptions) {
@@ -127,7 +132,8 @@ export class Monitor {
     ]);
     // A leg can kill an engine of the wrong version, so one that is out stays out until it has given its own.
     if (!hasVersion && engine.outage && connector?.checkVersion) return undefined;
-    const reason = unlisted ?? this.#versionFault;
+    if (unlisted?.code && isShortage(unlisted.code)) return undefined;
+    const reason = unlisted?.reason ?? this.#versionFault;
     return reason ? { outage: "unfit" as const, reason } : "up";
   }
 
@@ -159,27 +165,28 @@ export class Monitor {
     return true;
   }
 
-  #sharedLookup(): Promise<string | undefined> {
+  #sharedLookup(): Promise<FailedLookup | undefined> {
     this.#lookupInFlight ??= this.#lookUp().finally(() => {
       this.#lookupInFlight = undefined;
     });
     return this.#lookupInFlight;
   }
 
-  async #lookUp(): Promise<string | undefined> {
+  async #lookUp(): Promise<FailedLookup | undefined> {
     const engine = this.#engine;
     const lookup = this.#lookup;
     if (!lookup) return undefined;
     const { connections, disconnects } = engine;
     try {
       const ranks = lookup.read((await probe(this.#options.lookupDispatcher, lookup.url(engine))).json);
-      if (!ranks) return `its bootstrap server lists no usable rank yet. ${lookup.fix}`;
+      if (!ranks) return { reason: `its bootstrap server lists no usable rank yet. ${lookup.fix}` };
       engine.setRanks(ranks);
       this.#connectionsAtLookup = connections;
       this.#disconnectsAtLookup = disconnects;
       return undefined;
     } catch (error) {
-      return `its bootstrap server cannot be reached (${errorCode(error)}). ${lookup.fix}`;
+      const code = errorCode(error);
+      return { reason: `its bootstrap server cannot be reached (${code}). ${lookup.fix}`, code };
     }
   }
 }

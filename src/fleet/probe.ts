@@ -105,16 +105,12 @@ function parsed(text: string): unknown {
   }
 }
 
+const shortages = ["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS", "ENOMEM"];
 // These say nothing about an engine.
-const localErrors = [
-  "EMFILE",
-  "ENFILE",
-  "EADDRNOTAVAIL",
-  "ENOBUFS",
-  "ENOMEM",
-  "UND_ERR_INVALID_ARG",
-  "UND_ERR_CLOSED",
-];
+const localErrors = [...shortages, "UND_ERR_INVALID_ARG", "UND_ERR_CLOSED"];
+
+/** Whether the proxy's own host could not make a socket. */
+export const isShortage = (code: string) => shortages.includes(code);
 
 /** What an error in reaching an engine says about it, if anything. */
 export function diagnose(code: string): { outage: Outage; reason: string } | undefined {

@@ -13,6 +13,8 @@ export interface PendingLeg {
   readonly keepsOrder: boolean;
   /** The size of the prompt that an engine must compute before this leg shows anything. */
   readonly bytesToCompute: number;
+  /** The size of its request, which stands for that of its KV. */
+  readonly bytes: number;
   /** Whether the engine downloads something for it first, while later legs pass. */
   readonly fetchesMedia: boolean;
   /** False once it has output, or has ended. */
@@ -44,8 +46,6 @@ const unseenAnswersMs = 25_000;
 
 export class Progress {
   activity: Activity = "working";
-  /** When it was last known to be paused. */
-  pausedAt = Number.NEGATIVE_INFINITY;
   /** How long it has had work since its last sign of progress. */
   silentMs = 0;
   /** Set while its silence is longer than any load explains. */
@@ -56,6 +56,12 @@ export class Progress {
   acceptedThrough = Number.NEGATIVE_INFINITY;
   /** When the latest leg that kept its place and got output was sent. */
   passedThrough = Number.NEGATIVE_INFINITY;
+  /** When the leg that last got its first output was sent, and when it got that. */
+  readonly lastPass = { sentAt: Number.NEGATIVE_INFINITY, at: Number.NEGATIVE_INFINITY };
+  /** The start of the latest reading in which the engine ran requests and none waited. */
+  drainedAt = Number.NEGATIVE_INFINITY;
+  /** Set to have the next reading mark the legs that are running. */
+  needsRollCall = false;
   /** A ping sent after this time would show how far the engine has got with a leg that needs to know. */
   pingWantedAfter = Number.NEGATIVE_INFINITY;
   /** The length of the lease on the KV of the latest leg that has waited long. */
@@ -73,6 +79,17 @@ export class Progress {
     return this.#openWork > 0;
   }
 
+  hasLegBefore(time: number): boolean {
+    return this.#waiting.some(({ sentAt, isPending, isPing }) => isPending && !isPing && sentAt < time);
+  }
+
+  /** The size of the legs that were sent by this time and may still lack their KV. */
+  bytesWaitingThrough(time: number): number {
+    const mayLackKv = ({ sentAt, isPending, isRunning }: PendingLeg) =>
+      isPending && !isRunning && sentAt <= time;
+    return this.#waiting.reduce((sum, leg) => sum + (mayLackKv(leg) ? leg.bytes : 0), 0);
+  }
+
   add(leg: PendingLeg): void {
     this.#waiting.push(leg);
     this.#sent++;
@@ -83,7 +100,9 @@ export class Progress {
     this.acceptedThrough = Math.max(this.acceptedThrough, sentAt);
   }
 
-  noteFirstOutput(leg: PendingLeg): void {
+  noteFirstOutput(leg: PendingLeg, at: number): void {
+    this.lastPass.sentAt = leg.sentAt;
+    this.lastPass.at = at;
     this.noteAccepted(leg);
     if (leg.keepsOrder) this.passedThrough = Math.max(this.passedThrough, leg.sentAt);
   }
@@ -115,11 +134,13 @@ export class Progress {
       const before = this.#census;
       this.#census = census && { ...census, at };
       if (!before || !census) return;
+      if (census.running && census.waiting === 0 && this.activity === "working") this.drainedAt = at;
       // Gauges are as old as the core's last step, so they count only once a counter has moved.
       if (Number(census.tokens) > Number(before.tokens)) {
         this.noteStep(before.at);
         const hasOldLeg = at - (this.#waiting[0]?.sentAt ?? at) > this.leaseMs / 6;
-        if (hasOldLeg) this.#locate(census, this.#sent - ended, acceptedThrough);
+        if (hasOldLeg || this.needsRollCall) this.#locate(census, this.#sent - ended, acceptedThrough);
+        this.needsRollCall = false;
       } else if (census.running && census.kvUsage !== before.kvUsage) {
         // A long prefill moves no counter until it ends, but takes more blocks with each chunk.
         this.noteStep(Number.NEGATIVE_INFINITY);

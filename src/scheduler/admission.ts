@@ -1,16 +1,25 @@
-/** Bounds the requests in flight. The rest wait, first come first served, in a bounded queue. */
+// Bounds the requests in flight, and those that wait for anything. The most urgent go first and are refused last.
+
+import { type Waiting, WaitingList } from "./waiting-list.ts";
+
+export interface Queued extends Waiting {
+  /** Called when more urgent or earlier requests fill the queue. */
+  refuse(): void;
+}
+
+export interface PlaceWaiter extends Waiting {
+  /** Called once it holds a place, which it must `leave`. */
+  onTurn(): void;
+}
+
 export class Admission {
   readonly #maxInFlight: number;
   readonly #maxQueued: number;
-  readonly #held: () => number;
-  readonly #waiting = new Set<() => void>();
+  readonly #queued = new WaitingList<Queued>();
+  readonly #unplaced = new WaitingList<PlaceWaiter>();
   #inFlight = 0;
-  /** Requests that have a place and wait for engines to resume. */
-  paused = 0;
 
-  /** `held` counts the requests that have a place and wait for an engine. They share the queue's bound. */
-  constructor(maxInFlight: number, maxQueued: number, held: () => number) {
-    this.#held = held;
+  constructor(maxInFlight: number, maxQueued: number) {
     this.#maxInFlight = maxInFlight;
     this.#maxQueued = maxQueued;
   }
@@ -19,16 +28,19 @@ export class Admission {
     return this.#inFlight;
   }
 
+  /** Requests that wait for a place or for an engine. */
   get queued(): number {
-    return this.#waiting.size + this.#held() + this.paused;
+    return this.#queued.inOrder.length;
   }
 
-  get isFull(): boolean {
-    return this.#inFlight >= this.#maxInFlight && this.queued >= this.#maxQueued;
+  /** Counts a request as waiting, until it calls `dequeue`. */
+  enqueue(waiter: Queued): void {
+    this.#queued.add(waiter);
+    if (this.queued > this.#maxQueued) this.#queued.inOrder.at(-1)?.refuse();
   }
 
-  get isOverfull(): boolean {
-    return this.queued > this.#maxQueued;
+  dequeue(waiter: Queued): void {
+    this.#queued.remove(waiter);
   }
 
   tryEnter(): boolean {
@@ -37,20 +49,17 @@ export class Admission {
     return true;
   }
 
-  /** `onTurn` is called once the waiter holds a place, which it must `leave`. */
-  enqueue(onTurn: () => void): void {
-    this.#waiting.add(onTurn);
+  awaitPlace(waiter: PlaceWaiter): void {
+    this.#unplaced.add(waiter);
   }
 
-  withdraw(onTurn: () => void): void {
-    this.#waiting.delete(onTurn);
+  withdraw(waiter: PlaceWaiter): void {
+    this.#unplaced.remove(waiter);
   }
 
   leave(): void {
-    const [next] = this.#waiting;
-    if (next) {
-      this.#waiting.delete(next);
-      next();
-    } else this.#inFlight--;
+    const next = this.#unplaced.inOrder.shift();
+    if (next) next.onTurn();
+    else this.#inFlight--;
   }
 }

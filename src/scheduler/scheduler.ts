@@ -10,7 +10,7 @@ import { excluded, type Job, tierOf, type Wishes } from "./wishes.ts";
 
 // A caller's limit, where there is one, says little of an answer's length. The engines' gauges show the rest.
 const likelyAnswerTokens = { least: 128, most: 1024 };
-const longestPatienceMs = 300_000;
+const patienceMs = { usual: 30_000, most: 300_000 };
 
 export interface SchedulerOptions {
   readonly policy: PolicyName;
@@ -39,7 +39,9 @@ export class Scheduler {
       clock: options.clock,
       norms: this.#norms,
       // Being passed must not be what makes a request time out.
-      patienceMs: Math.min(options.queueTimeoutMs / 2, longestPatienceMs),
+      patienceMs: Number.isFinite(options.queueTimeoutMs)
+        ? Math.min(options.queueTimeoutMs / 2, patienceMs.most)
+        : patienceMs.usual,
       canServe: (wishes) => this.#hasPrefillFor(wishes),
       wouldExpire: (wishes, prefillsInFlight) => this.#wouldExpire(wishes, prefillsInFlight),
     });

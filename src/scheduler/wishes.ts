@@ -11,6 +11,8 @@ export interface Wishes {
   readonly session?: string | undefined;
   /** Whether the engine can serve this request at all. */
   accepts(engine: Engine): boolean;
+  /** Whether the engine could serve it only over a link that may be broken. */
+  doubtsLinkOf?(engine: Engine): boolean;
 }
 
 export interface Job {
@@ -30,5 +32,6 @@ export function tierOf(rank: Rank, wishes: Wishes, now: number): number {
   if (!engine.usable || !wishes.accepts(engine)) return excluded;
   if (wishes.named && engine.role === "prefill" && !wishes.named.includes(rank)) return excluded;
   const isStalled = rank.progress.activity !== "working";
-  return (isStalled ? 4 : 0) + (wishes.avoid?.has(engine) ? 2 : 0) + (engine.isDoubtful(now) ? 1 : 0);
+  const isDoubtful = engine.isDoubtful(now) || wishes.doubtsLinkOf?.(engine);
+  return (isStalled ? 4 : 0) + (wishes.avoid?.has(engine) ? 2 : 0) + (isDoubtful ? 1 : 0);
 }

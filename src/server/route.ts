@@ -19,7 +19,7 @@ export interface Route {
   /** The shape of its errors, if not OpenAI's. */
   readonly dialect?: Dialect | undefined;
   isServedBy?(connector: Connector): boolean;
-  /** Takes the place of the API key and the queue's limit, for a route that engines call. */
+  /** Takes the place of the API key and the limit on connections, for a route that engines call. */
   admit?(call: Call, target: Target): void;
   /** Checks the request before any leg is sent. It gives no plan if it has answered by itself. */
   plan(call: Call, target: Target): Plan | undefined | Promise<Plan | undefined>;

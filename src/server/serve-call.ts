@@ -1,19 +1,20 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
 import { Call } from "../exchange/call.ts";
 import { exchange } from "../exchange/exchange.ts";
-import { queueFull } from "../exchange/queue.ts";
 import type { Services } from "../exchange/services.ts";
 import { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";
 import type { History } from "../telemetry/history.ts";
 import type { Access } from "./access.ts";
 import { type AddressReader, peerAddress } from "./client-address.ts";
+import type { OpenFiles } from "./open-files.ts";
 import type { Route, Target } from "./route.ts";
 import { discardRest, receiveUpload, type UploadLimits } from "./upload.ts";
 
 export interface Front extends UploadLimits {
   readonly services: Services;
   readonly access: Access;
+  readonly openFiles?: OpenFiles;
   readonly clientAddress?: AddressReader;
   /** Kept only for the status page. */
   readonly history?: History | undefined;
@@ -44,7 +45,7 @@ export async function serveCall(
     if (route instanceof Fault || !route.admit) call.legHeaders.authorization = access.authenticate(headers);
     if (route instanceof Fault) throw route;
     if (route.admit) route.admit(call, target);
-    else if (services.admission.isFull) throw queueFull();
+    else front.openFiles?.admit(response);
     if (route.hasBody) await receiveUpload(call, request, front);
     if (call.stopped) return;
     noteClientId(call, headers);
@@ -53,9 +54,9 @@ export async function serveCall(
   } catch (error) {
     if (!(error instanceof Fault))
       services.logger.error({ request_id: call.id, err: error }, "internal error");
-    if (!request.complete) discardRest(request);
     call.stop(error instanceof Fault ? error : new Fault("internal_error"));
   } finally {
+    if (!request.complete && !request.destroyed) discardRest(request, front);
     call.finish();
     endSpan?.();
     front.history?.observe(call.record, call.responder.fault);

@@ -15,7 +15,6 @@ export interface ServerOptions {
   readonly status?: Status;
   readonly tls: { readonly cert: Buffer; readonly key: Buffer } | undefined;
   readonly headerTimeoutMs: number;
-  readonly uploadTimeoutMs: number;
   readonly keepAliveTimeoutMs: number;
 }
 
@@ -40,15 +39,15 @@ export function createServer(front: Front, options: ServerOptions): FastifyInsta
   const notHttp = new Fault("invalid_request", "The request's URL or headers are malformed.");
 
   const nodeOptions = {
-    headersTimeout: Math.min(options.headerTimeoutMs, options.uploadTimeoutMs),
-    requestTimeout: options.uploadTimeoutMs,
+    headersTimeout: Math.min(options.headerTimeoutMs, front.uploadTimeoutMs),
+    // Uploads keep their own time, which stops while they wait for memory.
+    requestTimeout: 0,
     connectionsCheckingInterval: 500,
   };
   const app = fastify({
     ...(tls
       ? { https: { ...tls, ...nodeOptions, handshakeTimeout: options.headerTimeoutMs } }
       : { http: nodeOptions }),
-    requestTimeout: options.uploadTimeoutMs,
     keepAliveTimeout: options.keepAliveTimeoutMs,
     routerOptions: { maxParamLength: 256 },
     schemaController,
@@ -57,6 +56,7 @@ export function createServer(front: Front, options: ServerOptions): FastifyInsta
       serve(notFound, request, reply),
   } as object);
 
+  front.openFiles?.countConnectionsOf(app.server);
   // Bodies are read by the routes, against a budget that all requests share.
   app.removeAllContentTypeParsers();
   app.addContentTypeParser("*", (_request, _payload, done) => done(null));

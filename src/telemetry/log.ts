@@ -1,19 +1,18 @@
-import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { destination, type Logger, pino, stdSerializers, stdTimeFunctions } from "pino";
+import { type Logger, pino, stdSerializers, stdTimeFunctions } from "pino";
+import { LogWriter } from "./log-writer.ts";
 
 export type { Logger };
 
 export interface Log {
   readonly logger: Logger;
-  /** Resolves once every line is written. */
-  close(): Promise<unknown>;
+  /** How many lines could not be written. */
+  dropped(): number;
+  /** Waits briefly for the last lines. False means that a write is blocked, which would block the exit too. */
+  close(): Promise<boolean>;
 }
 
-// Past this backlog lines are dropped, so that a stuck log reader cannot exhaust memory.
-const maxBacklog = 16 * 1024 * 1024;
-const batchBytes = 8192;
-const flushMs = 50;
+const batchMs = 50;
 const lastWriteMs = 2000;
 
 export async function createLog(level: string, readable: boolean): Promise<Log> {
@@ -24,23 +23,21 @@ export async function createLog(level: string, readable: boolean): Promise<Log> 
     formatters: { level: (label: string) => ({ level: label }) },
     serializers: { err: stdSerializers.err },
   };
-  if (readable) {
-    const { forTerminal } = await import("./terminal.ts");
-    const terminal = destination({ sync: true });
-    return {
-      logger: pino(options, { write: (line) => terminal.write(forTerminal(line)) }),
-      close: async () => {},
-    };
+  const writer = new LogWriter(readable ? 0 : batchMs);
+  const format = readable ? (await import("./terminal.ts")).forTerminal : (line: string) => line;
+  const logger = pino(options, { write: (line) => writer.write(format(line)) });
+  writer.onRecovery = (lines) => logger.warn({ lines }, "log lines were dropped, since the output was full");
+
+  async function close(): Promise<boolean> {
+    let wasUnblocked = false;
+    writer.flush();
+    const endAt = performance.now() + lastWriteMs;
+    while (writer.state !== "idle" && performance.now() < endAt) {
+      await sleep(1);
+      wasUnblocked ||= writer.state !== "writing";
+      writer.flush();
+    }
+    return wasUnblocked || writer.state === "idle";
   }
-  const output = destination({
-    sync: false,
-    minLength: batchBytes,
-    periodicFlush: flushMs,
-    maxLength: maxBacklog,
-  });
-  const close = () => {
-    output.end();
-    return Promise.race([once(output, "close"), sleep(lastWriteMs)]);
-  };
-  return { logger: pino(options, output), close };
+  return { logger, dropped: () => writer.dropped, close };
 }

@@ -24,6 +24,7 @@ export interface LiveState {
   readonly links: { all(): readonly LinkState[]; stateOf(link: LinkState): string | undefined };
   readonly admission: { readonly inFlight: number; readonly queued: number };
   readonly budgets: readonly { readonly held: number }[];
+  readonly log: { dropped(): number };
 }
 
 type Series = [labels: Record<string, string>, value: number];
@@ -50,7 +51,7 @@ export class Metrics {
   readonly #cachedTokens = this.#counter("cached_tokens_total", "Those that the engine had cached", [
     "engine",
   ]);
-  readonly #queue = this.#histogram("queue_seconds", "Time waiting for admission or a prefill engine");
+  readonly #queue = this.#histogram("queue_seconds", "Time waiting for admission or an engine");
   readonly #prefill = this.#histogram("prefill_seconds", "Time from sending a prefill leg to its reply");
   readonly #firstToken = this.#histogram(
     "first_token_seconds",
@@ -60,14 +61,17 @@ export class Metrics {
 
   readonly #engines: readonly EngineState[];
 
-  constructor({ engines, links, admission, budgets }: LiveState) {
+  constructor({ engines, links, admission, budgets, log }: LiveState) {
     this.#engines = engines;
     this.#gauge("requests_in_flight", "Requests admitted and not ended", () => admission.inFlight);
-    this.#gauge(
-      "requests_queued",
-      "Requests waiting for admission or a prefill engine",
-      () => admission.queued,
-    );
+    this.#gauge("requests_queued", "Requests waiting for admission or an engine", () => admission.queued);
+    new Counter({
+      ...this.#options("log_lines_dropped_total", "Log lines that could not be written"),
+      collect() {
+        this.reset();
+        this.inc(log.dropped());
+      },
+    });
     this.#gauge("held_bytes", "Bytes of bodies and replies held", () =>
       budgets.reduce((sum, { held }) => sum + held, 0),
     );

@@ -1,8 +1,7 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect } from "vitest";
 import { askThenLeave, chat, open } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { silence } from "../support/mischief.ts";
+import { once, silence } from "../support/mischief.ts";
 import { test } from "../support/stack.ts";
 import { sequentialVariants } from "../support/variants.ts";
 
@@ -95,17 +94,16 @@ describe.concurrent("a Mooncake decode leg", () => {
     expect(performance.now() - askedAt).toBeGreaterThan(2750);
   });
 
-  test("that hangs keeps new work off its engine, until the prefill's hold expires", async ({ start }) => {
-    const stack = await start({
-      connector: "mooncake",
-      flags: ["--first-token-timeout", "0.7", "--kv-hold-timeout", "3", "--max-detached-legs", "1"],
-    });
-    stack.decode.misbehave = () => silence;
-    expect((await stack.ask(long(true))).status).toBe(504);
-    await sleep(300);
-    expect((await stack.ask(chat())).error.message).toContain("too many unfinished legs");
-    stack.forget();
-    await stack.proxy.ready();
-    expect((await stack.ask(chat())).status).toBe(200);
+  test("that hangs sends new work to another engine, until the prefill's hold expires", async ({ start }) => {
+    const flags = ["--policy", "round_robin", "--kv-hold-timeout", "4", "--max-detached-legs", "1"];
+    const stack = await start({ connector: "mooncake", decodes: 2, flags });
+    stack.decode.misbehave = once(silence);
+    const leave = askThenLeave(stack.proxy.url, long(true));
+    await until(() => stack.decode.legs.length);
+    leave();
+    await until(() => stack.proxy.metric("engine_detached_legs"));
+    const decodeOf = async () => (await stack.ask(chat())).headers["x-pd-decode"];
+    expect([await decodeOf(), await decodeOf()]).toEqual(["decode-1", "decode-1"]);
+    await until(async () => (await decodeOf()) === "decode-0");
   });
 });

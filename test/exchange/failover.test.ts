@@ -100,8 +100,12 @@ describe.concurrent("failover", () => {
     for (const engine of stack.prefills)
       engine.misbehave = ({ body }) => (body.user ? replyWith(500, error(500)) : undefined);
     const startedAt = Date.now();
-    for (let turn = 0; turn < 200; turn++) {
-      const { status, error } = await stack.ask(chat("Hi", { user: "poison" }));
+    const send = () => stack.ask(chat("Hi", { user: "poison" }));
+    const failures = [];
+    for (let turn = 0; turn < 20; turn++) failures.push(await send());
+    // Past the budget each waits for a health check, so the rest go together.
+    failures.push(...(await Promise.all(Array.from({ length: 180 }, send))));
+    for (const { status, error } of failures) {
       expect([status, error.code]).toEqual([502, "engine_failed"]);
       expect(error.message).toContain("It said: At <address>, trouble");
     }
@@ -167,7 +171,7 @@ describe.concurrent("failover", () => {
   });
 
   test("KV that no decode engine could take is released when one returns", async ({ start }) => {
-    const stack = await start({ prefill: { pace: { prefillMs: 100 } } });
+    const stack = await start({ flags: ["--queue-timeout", "0.2"], prefill: { pace: { prefillMs: 100 } } });
     stack.prefill.misbehave = () => stack.decode.kill();
     expect([502, 503]).toContain((await stack.ask(chat())).status);
     expect(stack.prefill.pinned.size).toBe(1);

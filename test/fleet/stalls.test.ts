@@ -1,19 +1,10 @@
 // Engines whose /health passes while they make no progress, and hosts that vanish.
 
 import { describe, expect } from "vitest";
-import { answerTo } from "../../src/simulator/model.ts";
 import { chat, open, read } from "../support/client.ts";
 import { until } from "../support/command.ts";
 import { once, reset } from "../support/mischief.ts";
-import { test } from "../support/stack.ts";
-
-const questions = (count) =>
-  Array.from({ length: count }, (_, turn) => chat(`Question ${turn}`, { stream: turn % 4 < 2 }));
-
-async function expectAnswers(stack, bodies) {
-  const replies = await Promise.all(bodies.map((body) => stack.ask(body)));
-  expect(replies.map(({ text }) => text)).toEqual(bodies.map((body) => answerTo(body)));
-}
+import { expectAnswers, questions, test } from "../support/stack.ts";
 
 describe.concurrent("a paused engine", () => {
   test.for([

@@ -32,11 +32,9 @@ async function doctor(flags, options = {}) {
 
 async function checkOften(flags, times) {
   const serving = await loadServing(settings, flags, {});
-  const services = buildServices(
-    { ...serving, secrets: {} },
-    new ByteBudget(2 ** 20),
-    pino({ level: "silent" }),
-  );
+  const services = buildServices({ ...serving, secrets: {} }, new ByteBudget(2 ** 20), {
+    logger: pino({ level: "silent" }),
+  });
   const { fleet, links } = services;
   const specs = ["prefill", "decode"].map((role) => toSpec(role, serving.settings[role][0]));
   fleet.update(specs.map((spec) => ({ spec, sources: ["config"], drain: false })));

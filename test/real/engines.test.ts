@@ -1,9 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { ask, askThenLeave, chatPath } from "../support/client.ts";
 import { startProxy, until } from "../support/command.ts";
+import { burstFromAiperf } from "./aiperf.ts";
 import { model, realEngine } from "./engine.ts";
 
 // Long enough for several blocks, and different each time so that no prefix cache stands in for the transfer.
@@ -214,9 +215,42 @@ describe.each(["nixl", "mooncake", "nixl-push"])("real vLLM with %s", (connector
     await expectRightAnswer();
   });
 
+  test.skipIf(connector === "nixl-push")(
+    "a burst of 20 times max_num_seqs from aiperf is served with no error and no verdict",
+    { timeout: 10 * 60_000 },
+    async ({ annotate }) => {
+      const flags = ["--connector", connector, ...pair.prefill.flags, ...pair.decode.flags];
+      const proxy = await startProxy(flags, { checksLinks: true });
+      onTestFinished(() => proxy.kill());
+      await until(() => proxy.metric("link_state", 'state="proven"'), "a proven link", 120_000);
+      const { request_count, error_summary, time_to_first_token } = await burstFromAiperf(proxy.url, 80);
+      await annotate(`First token, ms: ${time_to_first_token.min} to ${time_to_first_token.max}`);
+      expect([request_count.avg, error_summary]).toEqual([80, []]);
+      expect(proxy.log().filter(({ state, msg }) => state === "broken" || /is out/.test(msg))).toEqual([]);
+      expect(await proxy.metric("retries_total")).toBe(0);
+    },
+  );
+
+  test.runIf(connector === "mooncake")(
+    "whole answers whose callers leave are stopped, and more of them than a worker has handlers block no transfer",
+    async () => {
+      const endless = { model, prompt: "Once", max_tokens: 1000, ignore_eos: true };
+      const running = () => pair.decode.metric("num_requests_running");
+      for (let round = 0; round < 6; round++) {
+        const leaves = [1, 2, 3, 4].map(() =>
+          askThenLeave(pair.proxy.url, endless, { path: "/v1/completions" }),
+        );
+        await until(async () => (await running()) === 4, "full slots");
+        for (const leave of leaves) leave();
+        await until(async () => (await running()) === 0, "empty slots", 10_000);
+      }
+      await expectNoKvHeld();
+      await expectRightAnswer();
+    },
+  );
+
   test.each(["prefill", "decode"])("a killed and restarted %s engine is recovered from", async (role) => {
     await pair[role].kill();
-    expect([502, 503]).toContain((await ask(pair.proxy.url, request(chatPath))).status);
     await until(async () => (await fetch(`${pair.proxy.url}/ready`)).status === 503);
     await pair[role].start();
     await pair.proxy.ready();

@@ -34,27 +34,32 @@ async function startQueueing(own, flags) {
     return replies.find(({ headers }) => /queue;dur=(?!0,)/.test(headers["server-timing"] ?? "queue;dur=0,"));
   });
   const block = async () => {
-    askThenLeave(proxy.url, completion(6_000_000), { path });
+    const leave = askThenLeave(proxy.url, completion(6_000_000), { path });
     await until(async () => (await proxy.metric("engine_load", "prefill")) === 1);
+    return leave;
   };
   const queued = (count) => until(async () => (await proxy.metric("requests_queued")) === count);
   return { engines, proxy, send, heldReply, block, queued };
 }
 
-test.concurrent("held requests are counted and bounded, and leave with their caller or the last engine", async ({
+test.concurrent("held requests are counted and bounded, outlast the last engine, and leave with their caller", async ({
   own,
 }) => {
   const { engines, proxy, send, heldReply, block, queued } = await startQueueing(own, ["--max-queued", "2"]);
   expect((await proxy.logOf(heldReply)).queue_ms).toBeGreaterThan(0);
-  await block();
+  const leaveBlock = await block();
   const leave = askThenLeave(proxy.url, completion(2000), { path });
-  const staying = send(2000);
+  const leaveToo = askThenLeave(proxy.url, completion(2000), { path });
   await queued(2);
   expect(await send(2000)).toMatchObject({ status: 429, error: { code: "overloaded" } });
   leave();
   await queued(1);
   engines.stop();
-  expect((await staying).status).toBeOneOf([502, 503]);
+  await until(async () => (await proxy.metric("engine_up")) === 0);
+  // Its engine is expected back, so the held request and the one that was being prefilled both wait.
+  await queued(2);
+  leaveToo();
+  leaveBlock();
   await until(async () => (await workCounted(proxy.url)) === 0);
 });
 

@@ -71,20 +71,17 @@ describe.concurrent("limits", () => {
     await stack.expectAtRest();
   });
 
-  test("large bodies past the shared budget get 429, and small ones still pass", async ({ start }) => {
+  test("a large body gets the room that a stalled upload held, once that ends", async ({ start }) => {
     const stack = await start({ flags: ["--max-body-size", "4MiB", "--max-held-bytes", "8MiB"] });
     const stalled = sendRaw(stack, `${head(2 ** 22)}${" ".repeat(2 ** 22 - 1)}`);
     await until(async () => (await stack.proxy.metric("held_bytes")) === 2 ** 22);
-    const large = JSON.stringify(chat()).padEnd(2 ** 22);
-    expect(await stack.ask(large)).toMatchObject({
-      status: 429,
-      headers: { "retry-after": "1" },
-      error: { code: "overloaded" },
-    });
+    const large = stack.ask(JSON.stringify(chat()).padEnd(2 ** 22));
+    await until(async () => (await stack.proxy.metric("held_bytes")) > 2 ** 22);
     expect((await stack.ask(chat())).status).toBe(200);
+    expect(stack.prefill.legs).toHaveLength(1);
     stalled.destroy();
+    expect((await large).status).toBe(200);
     await stack.expectAtRest();
-    expect((await stack.ask(large)).status).toBe(200);
   });
 
   test("requests queue in order, time out there, and are refused past the queue", async ({ start }) => {

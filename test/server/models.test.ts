@@ -14,7 +14,7 @@ async function startFleet(own, options) {
     engines[name] = await own(startEngine({ connector: "nixl", role, ...settings }));
     args.push(`--${role}`, engines[name].url, `name=${name}`);
   }
-  const proxy = await own(startProxy(args));
+  const proxy = await own(startProxy([...args, "--queue-timeout", "0.5"]));
   await until(async () => (await proxy.metric("engine_up")) === Object.keys(options).length);
   const pairFor = async (model, headers) => {
     const reply = await ask(proxy.url, chat("Hi", { model }), { headers });

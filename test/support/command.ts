@@ -21,6 +21,12 @@ const killAll = () => {
 };
 process.once("exit", killAll).once("SIGTERM", () => process.exit(143));
 
+/** The environment in which a proxy's clock runs this many times as fast. */
+export const fastClock = (speed) => ({
+  CLOCK_SPEED: String(speed),
+  NODE_OPTIONS: `--import=${new URL("fast-clock.mjs", import.meta.url)}`,
+});
+
 export function launch(args, { env = {}, command = [process.execPath, main], cwd = undefined } = {}) {
   const [program, ...first] = command;
   const child = spawn(program, [...first, ...args], { env: { ...cleanEnvironment, ...env }, cwd });

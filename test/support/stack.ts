@@ -1,7 +1,8 @@
 import { test as base, expect } from "vitest";
 import { SimulatedEngine } from "../../src/simulator/engine.ts";
 import { apiAt } from "../../src/simulator/job.ts";
-import { ask } from "./client.ts";
+import { answerTo } from "../../src/simulator/model.ts";
+import { ask, chat } from "./client.ts";
 import { startProxy, until, workCounted } from "./command.ts";
 
 const isPing = ({ body }) => body?.prompt === "Hello" && body.max_tokens === 1 && body.temperature === 0;
@@ -79,6 +80,18 @@ export async function startStack(options = {}) {
       for (const engine of engines) engine.kill();
     },
   };
+}
+
+/** Half of them are streamed. */
+export const questions = (count) =>
+  Array.from({ length: count }, (_, turn) => chat(`Question ${turn}`, { stream: turn % 4 < 2 }));
+
+/** Sends them all at once. */
+export async function expectAnswers(stack, bodies) {
+  const replies = await Promise.all(bodies.map((body) => stack.ask(body)));
+  expect(replies.map(({ text, error }) => error ?? text)).toEqual(
+    bodies.map((body) => answerTo(body, body.max_tokens)),
+  );
 }
 
 /** `start` builds a stack, and `own` takes anything else to kill, when the test ends. */

@@ -3,8 +3,9 @@
 import { Writable } from "node:stream";
 import { z } from "zod";
 import { BodyIndex } from "../../api/body-index.ts";
-import { ByteBudget, HeldBytes } from "../../api/byte-budget.ts";
+import { ByteBudget } from "../../api/byte-budget.ts";
 import type { Generation } from "../../api/generation.ts";
+import { HeldBytes } from "../../api/held-bytes.ts";
 import { ifReadable, objectsIn } from "../../api/replies.ts";
 import { completions } from "../../api/routes/completions.ts";
 import type { Role } from "../../connectors/connector.ts";

@@ -8,14 +8,12 @@ import { atMost } from "../../fleet/at-most.ts";
 import type { Rank } from "../../fleet/engine.ts";
 import { EngineMetrics } from "../../fleet/engine-metrics.ts";
 import type { Link, Verdict } from "../../fleet/links.ts";
-import { saysPaused } from "../../fleet/monitor.ts";
 import { Asking, ask, type Examiner, type Outcome, ping, type Question, type Said, saidIn } from "./ask.ts";
 import { likelyCause } from "./cause.ts";
-import { compare, freshPrompt } from "./compare.ts";
-import { hasQueue, sourceOfKv } from "./counters.ts";
+import { compare, continuesList, freshPrompt } from "./compare.ts";
+import { sourceOfKv } from "./counters.ts";
+import { HangWatch, patienceOf } from "./hang.ts";
 
-// A first transfer sets up connections, which takes seconds on large engines.
-const hangMs = 8000;
 const longestCheckMs = 120_000;
 const pollMs = 20;
 // An engine updates its counters just after it has sent the token.
@@ -44,14 +42,11 @@ const unverified = (why: string, failure?: Failure): Checked => ({
 });
 const quoted = ({ text }: Said) => JSON.stringify(text.slice(0, 80));
 
-/** The time for which a decode leg may be silent before its link is suspected in earnest. */
-export const patienceOf = (budgetMs: number) => Math.min(hangMs, 0.7 * budgetMs);
-
 export class LinkCheck {
   readonly #examiner: Examiner;
   readonly #link: Link;
   readonly #ranks: Record<Role, Rank>;
-  readonly #patienceMs: number;
+  readonly #budgetMs: number;
   readonly #deadline: number;
   #isStopped = false;
 
@@ -61,7 +56,7 @@ export class LinkCheck {
     this.#examiner = examiner;
     this.#link = link;
     this.#ranks = { prefill: rankOf("prefill"), decode: rankOf("decode") };
-    this.#patienceMs = patienceOf(budgetMs);
+    this.#budgetMs = budgetMs;
     this.#deadline = performance.now() + 0.95 * Math.min(budgetMs, longestCheckMs);
   }
 
@@ -100,19 +95,6 @@ export class LinkCheck {
     return { state: "broken", evidence: [evidence], fault };
   }
 
-  /** Whether the decode engine has had its turn for a leg that was sent at this time. */
-  async hasReached(sentAt: number): Promise<boolean> {
-    if (this.#link.decode.reachedAt > sentAt) return true;
-    if (this.#asksAlone) return !(await this.#askAlone("decode", this.#ping())).kind;
-    return !(await this.#isHeldUp("decode"));
-  }
-
-  async #isHeldUp(role: Role): Promise<boolean> {
-    return (
-      hasQueue(await this.#metricsOf(role)) || saysPaused(this.#link[role], this.#examiner.authorization)
-    );
-  }
-
   get #asksAlone(): boolean {
     return this.#examiner.services.connector.takesPlainRequest;
   }
@@ -139,7 +121,10 @@ export class LinkCheck {
     const reading = EngineMetrics.of(this.#link[role], this.#examiner.authorization).then((read) => {
       metrics = read;
     });
-    await atMost(Math.min(this.#patienceMs / 4, Math.max(0, this.#deadline - performance.now())), reading);
+    await atMost(
+      Math.min(patienceOf(this.#budgetMs) / 4, Math.max(0, this.#deadline - performance.now())),
+      reading,
+    );
     return metrics;
   }
 
@@ -161,7 +146,6 @@ export class LinkCheck {
 
   async #await(asking: Asking): Promise<Outcome | Sighting | Checked> {
     const { order, fragileDecode } = this.#examiner.services.connector;
-    const halfMs = this.#patienceMs / 2;
     let outcome: Outcome | undefined;
     const ended = asking.outcome.then((result) => {
       outcome = result;
@@ -172,21 +156,18 @@ export class LinkCheck {
     const waitWhile = async (condition: () => boolean) => {
       while (isOpen() && condition()) await Promise.race([ended, sleep(pollMs)]);
     };
-    const waitUntil = (time: number) => waitWhile(() => performance.now() < time);
     const isPrefilling = () => order === "sequential" && !asking.pairing?.prefilled;
 
     await waitWhile(isPrefilling);
-    const sentAt = performance.now();
-    const isSilent = () => !outcome && !asking.call.committed && this.#link.workedAt < sentAt;
-    await waitUntil(sentAt + halfMs);
-    const queuedAt = () => asking.pairing?.kv.lease.acceptedAt ?? sentAt;
-    while (isOpen() && isSilent()) {
-      const since = queuedAt();
-      const isPrefillBusy = order !== "sequential" && (await this.#isHeldUp("prefill"));
-      const hadItsTurn = !isPrefillBusy && (await this.hasReached(since));
-      await waitUntil(performance.now() + halfMs);
-      if (hadItsTurn && isSilent() && since === queuedAt()) return this.#hang(asking, sentAt, since);
-    }
+    const sentAt = order === "sequential" ? performance.now() : asking.call.arrivedAt;
+    const leg = {
+      sentAt,
+      queuedAt: () => asking.pairing?.kv.lease.acceptedAt ?? sentAt,
+      isPrefilling: () => !asking.pairing?.prefilled,
+      isAwaited: () => isOpen() && !asking.call.committed,
+    };
+    const watch = new HangWatch(this.#examiner, this.#link, this.#ranks, leg, this.#budgetMs);
+    if (await watch.isHung()) return this.#hang(asking, sentAt, leg.queuedAt());
     await waitWhile(() => true);
     if (outcome) return outcome;
     const silent = isPrefilling() ? "prefill" : "decode";
@@ -243,8 +224,28 @@ export class LinkCheck {
       return unverified(`the prefill engine gave no answer to compare with: ${reference.summary}`);
     const likeness = compare(said, reference.said);
     if (likeness === "same" || (likeness === "unclear" && !this.#asksAlone)) return undefined;
+    if (!this.#asksAlone && (await this.#fitsHybridModel(question, said))) return undefined;
     const evidence = `the KV did not arrive: with status 200 the answer was ${quoted(said)}, and the prefill engine's own is ${quoted(reference.said)}`;
     return { sign: "garbage", evidence };
+  }
+
+  /**
+   * For a model with Mamba layers, a prefill leg leaves out the prompt's last token, so its own token is for
+   * the position before. Given the answer's first token as well, it predicts the same position as the answer.
+   */
+  async #fitsHybridModel(question: Question, said: Said): Promise<boolean> {
+    const prompt = String(question.prompt);
+    if (continuesList(prompt, said)) return true;
+    const longer = {
+      ...question,
+      prompt: prompt + (said.tokens[0] ?? /^\s*\S*/.exec(said.text)?.[0]),
+      tokens: 1,
+    };
+    const asking = new Asking(this.#examiner, this.#ranks, longer);
+    const timer = setTimeout(() => asking.giveUp(), Math.max(0, this.#deadline - performance.now()));
+    await asking.outcome.finally(() => clearTimeout(timer));
+    const reply = asking.call.check?.prefillReply;
+    return !reply || compare(said, saidIn([reply])) === "same";
   }
 
   async #judgeSource(

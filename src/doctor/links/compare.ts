@@ -7,6 +7,7 @@ const nouns = (
   "apple river stone cloud tiger table music paper glass horse bread chair ocean train light garden " +
   "window silver forest market castle pencil island winter doctor bridge coffee engine letter mirror"
 ).split(" ");
+const wordsOfLastRound = 3;
 
 /**
  * A list that any language model goes on repeating, but only if it has the earlier rounds' KV. Its start is
@@ -15,7 +16,12 @@ const nouns = (
 export function freshPrompt(): string {
   const left = [...nouns];
   const list = Array.from({ length: 10 }, () => left.splice(randomInt(left.length), 1)[0]).join(" ");
-  return `${randomInt(1e12)}\n${`${list}\n`.repeat(4)}${list.split(" ", 3).join(" ")}`;
+  return `${randomInt(1e12)}\n${`${list}\n`.repeat(4)}${list.split(" ", wordsOfLastRound).join(" ")}`;
+}
+
+/** Whether an answer starts with the word that comes next in a fresh prompt's list, which takes its KV. */
+export function continuesList(prompt: string, { text }: Said): boolean {
+  return text.startsWith(` ${prompt.split("\n")[1]?.split(" ")[wordsOfLastRound]}`);
 }
 
 // Engines of different sizes and kernels order their sums differently, and so may break a near tie differently.

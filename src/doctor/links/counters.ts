@@ -41,12 +41,3 @@ export function sourceOfKv(
     evidence: `nothing shows whether the decode engine recomputed the prompt: ${cause}`,
   };
 }
-
-/** Whether a leg may be silent only because others are ahead of it. */
-export function hasQueue(metrics: EngineMetrics | undefined): boolean {
-  const running = metrics?.sum("vllm:num_requests_running") ?? metrics?.sum("sglang:num_running_reqs") ?? 0;
-  const forCapacity = metrics?.sum("vllm:num_requests_waiting_by_reason", { reason: "capacity" });
-  const waiting =
-    metrics?.sum("vllm:num_requests_waiting") ?? metrics?.sum("sglang:num_decode_prealloc_queue_reqs");
-  return running > 0 && (forCapacity ?? waiting ?? 0) > 0;
-}

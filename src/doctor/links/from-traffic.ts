@@ -1,8 +1,10 @@
 // Where a check could freeze an engine, a link is judged by what its requests meet.
 
+import type { Rank } from "../../fleet/engine.ts";
 import type { Link, Suspicion, Verdict } from "../../fleet/links.ts";
 import type { Examiner } from "./ask.ts";
-import { LinkCheck, patienceOf } from "./check.ts";
+import { LinkCheck } from "./check.ts";
+import { HangWatch, patienceOf } from "./hang.ts";
 import { closedPorts, describeClosed } from "./ports.ts";
 
 export const provenByTraffic: Verdict = { state: "proven", evidence: ["a request got its answer over it"] };
@@ -11,10 +13,20 @@ export const provenByTraffic: Verdict = { state: "proven", evidence: ["a request
 export async function judgeFromTraffic(
   examiner: Examiner,
   link: Link,
-  { kind, sentAt }: Suspicion,
+  { kind, sentAt, silent }: Suspicion,
 ): Promise<Verdict | undefined> {
+  if (!silent) return undefined;
   const { connector, deadlines } = examiner.services;
-  const check = new LinkCheck(examiner, link, deadlines.firstToken);
+  const leg = {
+    sentAt,
+    queuedAt: () => sentAt,
+    isPrefilling: () => false,
+    isAwaited: () => silent.leg.isPending,
+  };
+  const ranks = { prefill: link.prefill.ranks[0] as Rank, decode: silent.rank };
+  const isHung =
+    kind === "silent stream" &&
+    (await new HangWatch(examiner, link, ranks, leg, deadlines.firstToken).isHung());
   const closed = await Promise.all(
     [link.prefill, link.decode].map(async (engine) =>
       (await closedPorts(connector, engine))
@@ -23,13 +35,12 @@ export async function judgeFromTraffic(
     ),
   );
   const silentMs = performance.now() - sentAt;
-  if (kind === "failure" || silentMs < patienceOf(deadlines.firstToken) || link.workedAt >= sentAt)
-    return undefined;
   // A request that is not streamed may only be generating.
-  const isStuck = kind === "silent stream" ? await check.hasReached(sentAt) : closed.flat().length > 0;
-  if (!isStuck) return undefined;
+  const isCutOff =
+    kind === "silence" && silentMs > patienceOf(deadlines.firstToken) && closed.flat().length > 0;
+  if (link.workedAt >= sentAt || !(isHung || isCutOff)) return undefined;
   const evidence = [`a decode leg was silent for ${(silentMs / 1000).toFixed(1)} s`, ...closed.flat()].join(
     "; ",
   );
-  return check.broken({ sign: "hang", evidence });
+  return new LinkCheck(examiner, link, deadlines.firstToken).broken({ sign: "hang", evidence });
 }

@@ -9,8 +9,9 @@ import { inBackground } from "../../telemetry/background.ts";
 import { mistakesInIdentity } from "../fleet/identity.ts";
 import { readSelfReport } from "../fleet/self-report.ts";
 import type { Examiner } from "./ask.ts";
-import { LinkCheck, patienceOf } from "./check.ts";
+import { LinkCheck } from "./check.ts";
 import { judgeFromTraffic, provenByTraffic } from "./from-traffic.ts";
+import { patienceOf } from "./hang.ts";
 
 const tickMs = 200;
 const mostAtOnce = 16;
@@ -242,14 +243,18 @@ export class LinkWatch {
     } else if (!suspicion) {
       if (!verdict && Number.isFinite(link.workedAt)) this.#record(link, provenByTraffic);
     } else if (
-      now - suspicion.sentAt > patienceOf(this.#services.deadlines.firstToken) &&
+      (suspicion.kind === "silent stream" ||
+        now - suspicion.sentAt > patienceOf(this.#services.deadlines.firstToken)) &&
       !this.#running.has(decode)
     ) {
       this.#running.set(decode, undefined);
       const judging = judgeFromTraffic(this.#examiner, link, suspicion).then((judged) => {
         if (judged) this.#record(link, judged);
         link.suspicion = undefined;
-        setTimeout(() => this.#running.delete(decode), judged ? 0 : firstWaitMs).unref();
+        // With no check to clear a doubt, only a request can.
+        link.isInDoubt = false;
+        const pauseMs = judged || suspicion.kind === "silent stream" ? 0 : firstWaitMs;
+        setTimeout(() => this.#running.delete(decode), pauseMs).unref();
       });
       inBackground(judging, this.#services.logger);
     }

@@ -1,0 +1,155 @@
+// Tells a decode leg whose KV will never come from one that waits its turn: for a prefill, a slot or the wire.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Role } from "../../connectors/connector.ts";
+import type { Engine, Rank } from "../../fleet/engine.ts";
+import type { Link } from "../../fleet/links.ts";
+import { saysPaused } from "../../fleet/monitor.ts";
+import { inBackground } from "../../telemetry/background.ts";
+import { Asking, type Examiner, ping } from "./ask.ts";
+import { readLoad } from "./load.ts";
+
+// A first transfer sets up connections, which takes seconds on large engines.
+const longestPatienceMs = 8000;
+// Transfers ahead of a leg get this long for each byte of their prompts: about 250 tokens a second.
+const transferMsPerByte = 1;
+const mostBacklogInPatiences = 3;
+const pollMs = 20;
+
+/** The time for which a decode leg may be silent before its link is suspected in earnest. */
+export const patienceOf = (budgetMs: number) => Math.min(longestPatienceMs, 0.7 * budgetMs);
+
+export interface SilentLeg {
+  readonly sentAt: number;
+  /** When the decode engine took it in, as far as that is known. */
+  queuedAt(): number;
+  /** Whether its prefill leg is still open. */
+  isPrefilling(): boolean;
+  /** False once it has an answer, or nobody waits for one. */
+  isAwaited(): boolean;
+}
+
+export class HangWatch {
+  readonly #examiner: Examiner;
+  readonly #link: Link;
+  readonly #ranks: Record<Role, Rank>;
+  readonly #leg: SilentLeg;
+  readonly #patienceMs: number;
+  readonly #mostBacklogMs: number;
+  readonly #pings: Asking[] = [];
+  /** The first and the latest time at which the engines had room for the leg. */
+  #room: { readonly from: number; to: number } | undefined;
+  #traffic: string | undefined;
+
+  constructor(examiner: Examiner, link: Link, ranks: Record<Role, Rank>, leg: SilentLeg, budgetMs: number) {
+    this.#examiner = examiner;
+    this.#link = link;
+    this.#ranks = ranks;
+    this.#leg = leg;
+    this.#patienceMs = patienceOf(budgetMs);
+    this.#mostBacklogMs = Math.min(mostBacklogInPatiences * this.#patienceMs, 0.2 * budgetMs);
+  }
+
+  /** Resolves to true once no load can explain the silence, and to false when it no longer needs explaining. */
+  async isHung(): Promise<boolean> {
+    const [link, leg, halfMs] = [this.#link, this.#leg, this.#patienceMs / 2];
+    let [movedAt, probeAt] = [leg.sentAt, leg.sentAt + halfMs];
+    try {
+      for (; leg.isAwaited() && link.workedAt < leg.sentAt; await sleep(pollMs)) {
+        const now = performance.now();
+        if (this.#hasMoved()) movedAt = now;
+        if (now - movedAt > this.#patienceMs) this.#doubt();
+        else if (movedAt === now) link.isInDoubt = false;
+        if (now >= probeAt) {
+          probeAt = now + halfMs;
+          inBackground(this.#lookForRoom(), this.#examiner.services.logger);
+        }
+        // An engine starts a transfer when it has room, and then runs later requests until the KV has arrived.
+        const room = this.#room;
+        if (!room) continue;
+        const quietFrom = Math.max(room.from, movedAt + halfMs);
+        if (room.to >= quietFrom + 0.9 * halfMs && room.to >= quietFrom + 0.9 * halfMs + this.#backlogMs())
+          return true;
+      }
+      return false;
+    } finally {
+      for (const asking of this.#pings) asking.giveUp();
+    }
+  }
+
+  #doubt(): void {
+    const link = this.#link;
+    if (link.isInDoubt || link.verdict?.fault) return;
+    link.isInDoubt = true;
+    const line = { prefill: link.prefill.name, decode: link.decode.name };
+    this.#examiner.services.logger.info(line, `link ${link.name} is silent, so other links are preferred`);
+  }
+
+  /** Whether KV ahead of the leg has arrived since the last look, or the prefill engine could have sent none. */
+  #hasMoved(): boolean {
+    const { prefill, decode } = this.#link;
+    const before = this.#traffic;
+    this.#traffic = [this.#link.workedAt, ...this.#trafficOf(prefill), ...this.#trafficOf(decode)].join();
+    const isUnheard = prefill.outage !== undefined || prefill.silentChecks > 2;
+    return isUnheard || (before ?? this.#traffic) !== this.#traffic;
+  }
+
+  /** An engine's links share its network card, until a later leg on one shows that they are not in the way. */
+  #trafficOf(engine: Engine): (number | undefined)[] {
+    const { links, connector } = this.#examiner.services;
+    const workedAt = links.of(engine).map((link) => link.workedAt);
+    // Where engines take no plain request, a ping moves KV too.
+    const pinged =
+      connector.takesPlainRequest || engine.role === "prefill"
+        ? []
+        : [this.#ranks.decode.progress.passedThrough];
+    if ([...workedAt, ...pinged].some((sentAt) => sentAt > this.#leg.sentAt)) return [];
+    return engine.kvCounters ? [engine.kvCounters.transferred] : workedAt;
+  }
+
+  #backlogMs(): number {
+    if (this.#ranks.decode.gauges?.foreignLegs) return this.#mostBacklogMs;
+    const bytes = this.#examiner.services.links
+      .of(this.#link.prefill)
+      .flatMap(({ decode }) => decode.ranks)
+      .reduce((sum, { progress }) => sum + progress.bytesWaitingThrough(this.#leg.sentAt), 0);
+    return Math.min(this.#mostBacklogMs, bytes * transferMsPerByte);
+  }
+
+  async #lookForRoom(): Promise<void> {
+    const queuedAt = this.#leg.queuedAt();
+    const hasRoom = (await this.#isPrefillFree()) && (await this.#hasDecodeRoom());
+    if (!hasRoom || queuedAt !== this.#leg.queuedAt()) return;
+    const now = performance.now();
+    this.#room ??= { from: now, to: now };
+    this.#room.to = now;
+  }
+
+  async #isPrefillFree(): Promise<boolean> {
+    const { engine, progress } = this.#ranks.prefill;
+    const { authorization } = this.#examiner;
+    const { sentAt } = this.#leg;
+    if (progress.activity === "paused" || (await saysPaused(engine, authorization))) return false;
+    if (!this.#leg.isPrefilling() || progress.passedThrough > sentAt) return true;
+    const load = await readLoad(engine, authorization);
+    // The one that runs may be the leg's own prefill, unless an earlier one is open.
+    const isFree = load?.queued === 0 && load.running <= (progress.hasLegBefore(sentAt) ? 0 : 1);
+    if (!isFree) this.#room = undefined;
+    return isFree;
+  }
+
+  async #hasDecodeRoom(): Promise<boolean> {
+    const { engine, progress } = this.#ranks.decode;
+    const { services, authorization } = this.#examiner;
+    const load = await readLoad(engine, authorization);
+    const isFull = load && load.running > 0 && load.queued > 0;
+    if ((isFull && load.hasHiddenRanks) || !this.#leg.isAwaited()) return false;
+    if (services.connector.takesPlainRequest) {
+      const asking = new Asking(this.#examiner, this.#ranks.decode, ping(engine.models.baseId));
+      this.#pings.push(asking);
+      return !(await asking.outcome).kind;
+    }
+    const wasPassed = progress.passedThrough > Math.max(this.#leg.queuedAt(), this.#room?.to ?? 0);
+    return wasPassed || (isFull === false && !(await saysPaused(engine, authorization)));
+  }
+}
