@@ -39,8 +39,8 @@ for (const variant of variants.slice(0, Number(values["broken-links"]))) {
   for (const [traffic, limit] of Object.entries(limitsSeconds)) {
     const { avoided, named, failed } = await timeBrokenLink(variant, traffic);
     rows.push({ connector: variant.label, traffic, "avoided, s": avoided, "named, s": named, failed });
-    if (!(avoided <= limit && named <= limitsSeconds.loaded)) process.exitCode = 1;
+    if (!(avoided <= limit) || failed > 0) process.exitCode = 1;
   }
 }
-printTable("A link that really breaks", rows);
+if (rows.length > 0) printTable("A link that really breaks", rows);
 process.exit();

@@ -36,5 +36,5 @@ export async function timeBrokenLink(variant, traffic: keyof typeof gapsMs) {
   const failed = (await Promise.all(outcomes)).filter((outcome) => outcome !== "served").length;
   await rig.stop();
   const seconds = (at: number) => Math.round((at - sentAt[0]) / 1000);
-  return { avoided: seconds(sentAt.at(-1)), named: seconds(namedAt), failed };
+  return { avoided: seconds(sentAt.at(-1)), named: namedAt ? seconds(namedAt) : "no", failed };
 }

@@ -1,5 +1,6 @@
 // Draws a healthy fleet, a burst that overloads it, and something that befalls an engine meanwhile.
 
+import { hash } from "node:crypto";
 import { variants } from "../../test/support/variants.ts";
 import { seededRandom } from "../support/random.ts";
 import { chatOf } from "./rig.ts";
@@ -10,7 +11,7 @@ export type Scenario = ReturnType<typeof drawScenario>;
 
 export function drawScenario(seed: number) {
   // Neighbouring seeds would start the generator with nearly the same numbers.
-  const { pick, below, fraction } = seededRandom(Math.imul(seed, 0x9e3779b1));
+  const { pick, below, fraction } = seededRandom(hash("sha256", String(seed), "buffer").readUInt32LE());
   const variant = variants[seed % variants.length];
   const [prefills, decodes, slots] = [pick([1, 1, 2, 3]), pick([1, 1, 2, 3]), pick([2, 4, 8, 16])];
   const overload = pick([2, 4, 10, 10]);

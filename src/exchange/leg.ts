@@ -207,7 +207,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     const { relay, kv } = this.#options;
     const contentType = headers["content-type"]?.toString();
     const now = performance.now();
-    const sentAt = this.#rank.engine.hear(now);
+    this.#rank.engine.hear(now);
     if (relay && status === 200 && contentType?.startsWith("text/event-stream")) {
       this.#relay = new Relay(this.#rank.engine, contentType, relay);
       if (kv) kv.lease.acceptedAt = now;
@@ -220,15 +220,15 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.#head = { status, contentType, retryAfter: headers["retry-after"]?.toString() };
     this.#whole = new HeldBytes(replyBudget, maxReplyBytes, Number(headers["content-length"]) || undefined);
     this.#hasAnswered = true;
-    if (status !== 200) return;
-    this.#progress?.output(sentAt);
-    this.#vouch(now);
+    if (status === 200) this.#vouch(now);
   }
 
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
     const now = performance.now();
     this.#heardAt = this.#rank.engine.hear(now);
     if (this.#relay?.started === false) this.#vouch(now);
+    // Headers show no work, since a streamed prefill leg gets them before its prefill.
+    if (this.#head?.status === 200 && this.#progress?.isPending) this.#progress.output(this.#heardAt);
     if (!this.#gate || !this.#waitsAtGate(controller, chunk)) this.#deliver(controller, chunk);
   }
 

@@ -12,7 +12,11 @@ export const vocabularySize = 50_000;
 export const firstTokenId = 7;
 /** A prompt with this in it makes the model stop at once. */
 export const stopAtOnce = "<eos>";
+/** Blocks that no transfer has filled. */
+export const emptyKv = "0".repeat(40);
 
+// A real model's garbage all but never matches its answer, which so few words could do by chance.
+const garbage = "!!!";
 const words = (
   "the a every one quiet quick bright small prefill decode cache block token engine proxy stream " +
   "sends finds keeps moves reads holds meets frees across beside through and then café 東京 again"
@@ -52,6 +56,7 @@ function absorb(value: Json, hash: Hash, seen: { length: number; stopsAtOnce: bo
 }
 
 export function tokenAt(kv: string, position: number): string {
+  if (kv === emptyKv) return ` ${garbage}`;
   const at = (2 * position) % (kv.length - 1);
   return ` ${words[(Number.parseInt(kv.slice(at, at + 2), 16) + position) % words.length]}`;
 }
@@ -60,7 +65,7 @@ export function tokenIdsOf(text: string): number[] {
   return text
     .split(" ")
     .slice(1)
-    .map((word) => words.indexOf(word));
+    .map((word) => [...words, garbage].indexOf(word));
 }
 
 /** The right answer to a request. */

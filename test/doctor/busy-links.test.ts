@@ -42,6 +42,7 @@ describe.concurrent.each([true, false])("with stream %s", (stream) => {
         stack,
         burst(12, () => ({ stream })),
       );
+      await until(() => verdicts(stack).length > 0);
       expect(verdicts(stack)).toEqual(["proven"]);
     },
   );

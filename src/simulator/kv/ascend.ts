@@ -1,7 +1,7 @@
 import type { Json } from "../model.ts";
+import { emptyKv } from "../model.ts";
 import {
   crashIf,
-  emptyKv,
   hang,
   isOlder,
   type KvSide,

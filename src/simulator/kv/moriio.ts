@@ -3,18 +3,8 @@
 import { randomInt } from "node:crypto";
 import type { Job } from "../job.ts";
 import type { Json } from "../model.ts";
-import {
-  crashIf,
-  emptyKv,
-  hang,
-  isOlder,
-  type KvSide,
-  paramsOf,
-  type Site,
-  tell,
-  truthy,
-  unawaited,
-} from "./side.ts";
+import { emptyKv } from "../model.ts";
+import { crashIf, hang, isOlder, type KvSide, paramsOf, type Site, tell, truthy, unawaited } from "./side.ts";
 
 interface Address {
   readonly host: string;

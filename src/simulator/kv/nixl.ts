@@ -1,5 +1,6 @@
 import type { Job } from "../job.ts";
-import { crashIf, emptyKv, hang, isOlder, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
+import { emptyKv } from "../model.ts";
+import { crashIf, hang, isOlder, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
 
 const addressKeys = ["remote_engine_id", "remote_request_id", "remote_host", "remote_port"];
 

@@ -1,7 +1,8 @@
 import { isIPv6 } from "node:net";
 import { bare } from "../../address.ts";
 import type { Job } from "../job.ts";
-import { emptyKv, hang, type KvSide, Mailbox, type Site, tell } from "./side.ts";
+import { emptyKv } from "../model.ts";
+import { hang, type KvSide, Mailbox, type Site, tell } from "./side.ts";
 
 function roomsOf({ body, choices }: Job): unknown[] {
   const { bootstrap_room: room } = body;

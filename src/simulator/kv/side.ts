@@ -52,8 +52,6 @@ export interface KvSide {
 export const isOlder = (version: string | undefined, minor: number) =>
   Number(/^0\.(\d+)\./.exec(version ?? "")?.[1]) < minor;
 
-export const emptyKv = "0".repeat(40);
-
 export const hang = <Result>(): Promise<Result> => new Promise(() => {});
 
 /** As in an engine's helper threads, a failure ends only that work. */
