@@ -37,13 +37,23 @@ const promptFor = (turn: number) => `Request ${turn}`.padEnd(turn % 20 === 0 ? 8
 async function outcomeOf(url: string, path: string, request: object, leaveAfterMs: number | undefined) {
   const signal = AbortSignal.timeout(leaveAfterMs ?? hangMs);
   try {
-    const { status, error, isComplete, text } = await ask(url, request, { path, signal });
+    const { status, error, isComplete, text, headers } = await ask(url, request, { path, signal });
     if (status !== 200 || error) return "error";
-    // Clients take a stream that merely ends for a whole answer.
-    if (!isComplete) return "wrong";
     // An engine that serves a request alone rightly uses its own template.
     const isRight = text === answerTo(request) || text === answerTo(request, undefined, otherTemplate);
-    return isRight ? "right" : "wrong";
+    // Clients take a stream that merely ends for a whole answer.
+    if (isRight && isComplete) return "right";
+    console.error(
+      "A wrong answer:",
+      JSON.stringify({
+        path,
+        isComplete,
+        text,
+        id: headers["x-request-id"],
+        timing: headers["server-timing"],
+      }),
+    );
+    return "wrong";
   } catch {
     if (!signal.aborted) return "error";
     return leaveAfterMs === undefined ? "hung" : "left";

@@ -1,6 +1,6 @@
 import type { Engine, Rank } from "../fleet/engine.ts";
 import type { Link } from "../fleet/links.ts";
-import type { PendingLeg } from "../fleet/progress.ts";
+import { arrivalMs, type PendingLeg } from "../fleet/progress.ts";
 import { inBackground } from "../telemetry/background.ts";
 import { engineFailed, type Failure, kvExpired, linkBroken } from "./failure.ts";
 import { KvLease } from "./kv-lease.ts";
@@ -14,9 +14,6 @@ const vanishedMs = 30_000;
 const windDownMs = 10_000;
 // A decode leg that is silent for this long has its link checked.
 const stallMs = 2000;
-
-// A leg is taken to have reached its engine's core after this long.
-const arrivalMs = 1000;
 
 /** Whether the engine's own counts show that a leg which is not streamed got its KV. */
 const isGenerating = ({ sentAt }: PendingLeg, { progress }: Rank) => progress.drainedAt > sentAt + arrivalMs;

@@ -67,12 +67,14 @@ export class KvLease {
     const followsOrder = !leg.fetchesMedia;
     if (leg.isCounted || (followsOrder && progress.acceptedThrough > leg.sentAt)) this.acceptedAt ??= now;
     // A later leg can pass one whose transfer is under way, so renewals are relied on where there are any.
-    const wasPassed =
-      !terms.isRenewed && followsOrder && leg.keepsOrder && progress.passedThrough > leg.sentAt;
-    this.#isRead = leg.isRunning || wasPassed;
+    const laterAt = leg.sentAt + progress.reorderMs;
+    const wasPassed = !terms.isRenewed && followsOrder && leg.keepsOrder && progress.passedThrough > laterAt;
+    this.#isRead = leg.hasReadKv || wasPassed;
     const needsPing = terms.isRenewed
       ? this.acceptedAt === undefined
       : terms.lateReadSucceeds && !this.#isRead;
-    if (needsPing) progress.pingWantedAfter = Math.max(progress.pingWantedAfter, leg.sentAt);
+    const pingAfter = terms.isRenewed ? leg.sentAt : laterAt;
+    if (needsPing && now > pingAfter)
+      progress.pingWantedAfter = Math.max(progress.pingWantedAfter, pingAfter);
   }
 }

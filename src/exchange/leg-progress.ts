@@ -26,6 +26,7 @@ export class LegProgress implements PendingLeg {
   isPending = true;
   isCounted = false;
   isRunning = false;
+  hasReadKv = false;
   readonly #progress: Progress;
   /** Until it has been searched, or the engine has the leg. */
   #body: HeldBytes | undefined;

@@ -21,8 +21,10 @@ export interface PendingLeg {
   readonly isPending: boolean;
   /** Set when the engine's own counts show that its core has the leg. */
   isCounted: boolean;
-  /** Set when they show that it is generating. */
+  /** Set when they suggest that it is generating. */
   isRunning: boolean;
+  /** Set when they show that even if legs reached the core late, or out of order. */
+  hasReadKv: boolean;
 }
 
 /** One reading of a rank's /metrics. */
@@ -43,6 +45,8 @@ const patienceMs = 5000;
 const computeMsPerByte = 0.1;
 // A rank that is full of answers that are not streamed is as silent as a frozen one.
 const unseenAnswersMs = 25_000;
+/** A leg is taken to have reached its engine's core after this long. */
+export const arrivalMs = 1000;
 
 export class Progress {
   activity: Activity = "working";
@@ -77,6 +81,11 @@ export class Progress {
 
   get hasWork(): boolean {
     return this.#openWork > 0;
+  }
+
+  /** Engines render prompts side by side, so legs that are sent this close together may queue in any order. */
+  get reorderMs(): number {
+    return Math.max(arrivalMs, this.leaseMs / 12);
   }
 
   hasLegBefore(time: number): boolean {
@@ -139,7 +148,8 @@ export class Progress {
       if (Number(census.tokens) > Number(before.tokens)) {
         this.noteStep(before.at);
         const hasOldLeg = at - (this.#waiting[0]?.sentAt ?? at) > this.leaseMs / 6;
-        if (hasOldLeg || this.needsRollCall) this.#locate(census, this.#sent - ended, acceptedThrough);
+        if (hasOldLeg || this.needsRollCall)
+          this.#locate(census, before.at, this.#sent - ended, acceptedThrough);
         this.needsRollCall = false;
       } else if (census.running && census.kvUsage !== before.kvUsage) {
         // A long prefill moves no counter until it ends, but takes more blocks with each chunk.
@@ -149,18 +159,20 @@ export class Progress {
   }
 
   /** The legs that wait in the engine are the latest that it has, so all before those are running. */
-  #locate({ running, waiting }: Census, legs: number, acceptedThrough: number): void {
+  #locate({ running, waiting }: Census, countedAt: number, legs: number, acceptedThrough: number): void {
     if (running === undefined || waiting === undefined) return;
     const hasAll = running + waiting === legs;
     const pending = this.#waiting.filter(({ isPending }) => isPending);
-    for (const leg of hasAll ? pending : []) {
-      leg.isCounted = true;
-      leg.isRunning ||= waiting === 0;
+    for (const leg of hasAll ? pending : []) leg.isCounted = true;
+    const isInOrder = (leg: PendingLeg) =>
+      leg.keepsOrder && (hasAll || leg.sentAt <= acceptedThrough) && !leg.fetchesMedia;
+    const ahead = hasAll && waiting === 0 ? pending : pending.filter(isInOrder);
+    const [firstWaiting] = ahead.splice(Math.max(0, ahead.length - waiting));
+    const sureThrough = Math.min(countedAt, firstWaiting?.sentAt ?? countedAt) - this.reorderMs;
+    for (const leg of ahead) {
+      leg.isRunning = true;
+      leg.hasReadKv ||= leg.sentAt < sureThrough;
     }
-    const inOrder = pending.filter(
-      (leg) => leg.keepsOrder && (hasAll || leg.sentAt <= acceptedThrough) && !leg.fetchesMedia,
-    );
-    for (const leg of inOrder.slice(0, Math.max(0, inOrder.length - waiting))) leg.isRunning = true;
   }
 
   #explainedMs(): number {

@@ -9,7 +9,7 @@ import { replyWith, silence, withParams } from "../support/mischief.ts";
 import { startEngine, test } from "../support/stack.ts";
 
 async function startPair(own, connector, both = {}, prefillOnly = {}, decodeOnly = {}) {
-  const options = { connector, version: "0.23.0", ...both };
+  const options = { connector, version: connector === "moriio" ? "0.24.0" : "0.23.0", ...both };
   const prefill = await own(startEngine({ ...options, role: "prefill", ...prefillOnly }));
   const decode = await own(startEngine({ ...options, role: "decode", ...decodeOnly }));
   const flags = ["--connector", connector, "--prefill", ...prefill.words, "--decode", ...decode.words];
@@ -171,7 +171,7 @@ describe.concurrent("doctor", () => {
     "narrows a stale block size under %s to within 10%% of %s",
     async ([connector, blockSize, contextLength], { own }) => {
       const stale = {
-        version: "0.21.0",
+        version: connector === "moriio" ? "0.24.0" : "0.21.0",
         blockSize,
         labelledBlockSize: 16,
         contextLength,
