@@ -5,7 +5,7 @@ import { BlockSizeEvidence } from "../../src/fleet/block-size.ts";
 import { EngineMetrics } from "../../src/fleet/engine-metrics.ts";
 import { ask, chat } from "../support/client.ts";
 import { freePort, launch, runToEnd, startProxy, until } from "../support/command.ts";
-import { replyWith, silence, withParams } from "../support/mischief.ts";
+import { replyWith, withParams } from "../support/mischief.ts";
 import { startEngine, test } from "../support/stack.ts";
 
 async function startPair(own, connector, both = {}, prefillOnly = {}, decodeOnly = {}) {
@@ -139,10 +139,10 @@ describe.concurrent("doctor", () => {
     const pairs = await Promise.all([0, 1].map(() => startPair(own, "mooncake")));
     pairs[0].prefill.isFrozen = true;
     pairs[0].decode.kill();
-    pairs[1].decode.misbehave = () => silence;
+    pairs[1].decode.core.pause();
     const { code, codes } = await doctor(pairs.flatMap(({ flags }) => flags));
     expect([code, codes.sort()]).toEqual([1, ["engine_unusable", "engine_unusable", "link_unverified"]]);
-    expect(pairs[1].decode.legs.map(({ params }) => params)).toEqual([undefined]);
+    expect([pairs[1].decode.pings.length, pairs[1].decode.legs]).toEqual([1, []]);
   });
 
   test("tells a restart under a fixed engine_id from a wrong address", async ({ own }) => {

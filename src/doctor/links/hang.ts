@@ -17,7 +17,7 @@ const mostBacklogInPatiences = 3;
 const pollMs = 20;
 
 /** The time for which a decode leg may be silent before its link is suspected in earnest. */
-export const patienceOf = (budgetMs: number) => Math.min(longestPatienceMs, 0.7 * budgetMs);
+export const patienceOf = (budgetMs: number) => Math.min(longestPatienceMs, 0.6 * budgetMs);
 
 export interface SilentLeg {
   readonly sentAt: number;
@@ -39,7 +39,7 @@ export class HangWatch {
   readonly #pings: Asking[] = [];
   /** The first and the latest time at which the engines had room for the leg. */
   #room: { readonly from: number; to: number } | undefined;
-  #traffic: string | undefined;
+  #traffic: (number | undefined)[] = [];
 
   constructor(examiner: Examiner, link: Link, ranks: Record<Role, Rank>, leg: SilentLeg, budgetMs: number) {
     this.#examiner = examiner;
@@ -47,29 +47,31 @@ export class HangWatch {
     this.#ranks = ranks;
     this.#leg = leg;
     this.#patienceMs = patienceOf(budgetMs);
-    this.#mostBacklogMs = Math.min(mostBacklogInPatiences * this.#patienceMs, 0.2 * budgetMs);
+    this.#mostBacklogMs = Math.min(
+      mostBacklogInPatiences * this.#patienceMs,
+      (budgetMs - this.#patienceMs) / 4,
+    );
   }
 
   /** Resolves to true once no load can explain the silence, and to false when it no longer needs explaining. */
   async isHung(): Promise<boolean> {
     const [link, leg, halfMs] = [this.#link, this.#leg, this.#patienceMs / 2];
-    let [movedAt, probeAt] = [leg.sentAt, leg.sentAt + halfMs];
+    let [movedAt, probedAt] = [leg.sentAt, leg.sentAt];
     try {
       for (; leg.isAwaited() && link.workedAt < leg.sentAt; await sleep(pollMs)) {
         const now = performance.now();
         if (this.#hasMoved()) movedAt = now;
         if (now - movedAt > this.#patienceMs) this.#doubt();
         else if (movedAt === now) link.isInDoubt = false;
-        if (now >= probeAt) {
-          probeAt = now + halfMs;
-          inBackground(this.#lookForRoom(), this.#examiner.services.logger);
-        }
         // An engine starts a transfer when it has room, and then runs later requests until the KV has arrived.
         const room = this.#room;
-        if (!room) continue;
-        const quietFrom = Math.max(room.from, movedAt + halfMs);
-        if (room.to >= quietFrom + 0.9 * halfMs && room.to >= quietFrom + 0.9 * halfMs + this.#backlogMs())
-          return true;
+        let dueAt = Math.max(room?.from ?? now, movedAt + halfMs) + 0.9 * halfMs;
+        if (now >= dueAt) dueAt += this.#backlogMs();
+        if (room && room.to >= dueAt) return true;
+        if (now >= probedAt + halfMs || (probedAt < dueAt && dueAt <= now)) {
+          probedAt = now;
+          inBackground(this.#lookForRoom(), this.#examiner.services.logger);
+        }
       }
       return false;
     } finally {
@@ -89,13 +91,16 @@ export class HangWatch {
   #hasMoved(): boolean {
     const { prefill, decode } = this.#link;
     const before = this.#traffic;
-    this.#traffic = [this.#link.workedAt, ...this.#trafficOf(prefill), ...this.#trafficOf(decode)].join();
+    this.#traffic = [this.#link.workedAt, this.#trafficOf(prefill), this.#trafficOf(decode)];
     const isUnheard = prefill.outage !== undefined || prefill.silentChecks > 2;
-    return isUnheard || (before ?? this.#traffic) !== this.#traffic;
+    return isUnheard || this.#traffic.some((mark, at) => Number(mark) > Number(before[at]));
   }
 
-  /** An engine's links share its network card, until a later leg on one shows that they are not in the way. */
-  #trafficOf(engine: Engine): (number | undefined)[] {
+  /**
+   * A number that rises with each transfer of the engine's. Its links share its network card, so they count
+   * until a later leg on one shows that they are not in the way.
+   */
+  #trafficOf(engine: Engine): number | undefined {
     const { links, connector } = this.#examiner.services;
     const workedAt = links.of(engine).map((link) => link.workedAt);
     // Where engines take no plain request, a ping moves KV too.
@@ -103,8 +108,8 @@ export class HangWatch {
       connector.takesPlainRequest || engine.role === "prefill"
         ? []
         : [this.#ranks.decode.progress.passedThrough];
-    if ([...workedAt, ...pinged].some((sentAt) => sentAt > this.#leg.sentAt)) return [];
-    return engine.kvCounters ? [engine.kvCounters.transferred] : workedAt;
+    if ([...workedAt, ...pinged].some((sentAt) => sentAt > this.#leg.sentAt)) return undefined;
+    return engine.kvCounters?.transferred ?? Math.max(...workedAt);
   }
 
   #backlogMs(): number {
