@@ -105,5 +105,10 @@ export const test = base.extend({
     });
     for (const each of owned.reverse()) await (each.stop ?? each.kill).call(each);
   },
-  start: async ({ own }, use) => use((options) => own(startStack(options))),
+  start: ({ own, onTestFailed }, use) =>
+    use(async (options) => {
+      const stack = await own(startStack(options));
+      onTestFailed(() => console.error(stack.proxy.lines.slice(-40).join("\n")));
+      return stack;
+    }),
 });

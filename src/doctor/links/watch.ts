@@ -46,6 +46,9 @@ export interface WatchOptions {
 const doubled = (firstMs: number, longestMs: number, { streak }: History) =>
   Math.min(longestMs, firstMs * 2 ** (streak - 1));
 
+const pairOf = (one: Engine, other: Engine) =>
+  one.role === "prefill" ? { prefill: one, decode: other } : { prefill: other, decode: one };
+
 export class LinkWatch {
   readonly #services: Services;
   readonly #examiner: Examiner;
@@ -174,28 +177,36 @@ export class LinkWatch {
     );
   }
 
-  /** Checks one new link of the engine, with the partner that has had the fewest. */
-  #cover(engine: Engine): void {
-    const { fleet, links } = this.#services;
-    if (!this.#takesChecks(engine) || this.#running.size >= mostAtOnce) return;
-    const isChecked = (link: Link | undefined) => link !== undefined && this.#historyOf(link).checks > 0;
-    const pairWith = (other: Engine) =>
-      engine.role === "prefill" ? { prefill: engine, decode: other } : { prefill: other, decode: engine };
-    const partners = fleet.engines.filter((other) => {
-      const { prefill, decode } = pairWith(other);
+  #partnersOf(engine: Engine): Engine[] {
+    return this.#services.fleet.engines.filter((other) => {
+      const { prefill, decode } = pairOf(engine, other);
       return (
         other.role !== engine.role && other.usable && prefill.models.sharesBase(decode.models, undefined)
       );
     });
-    const unchecked = partners.filter((other) => !isChecked(links.find(engine, other)));
-    if (partners.length > 0 && unchecked.length === 0) this.#owed.delete(engine);
+  }
+
+  /** Checks one new link of the engine, with the partner that has had the fewest. */
+  #cover(engine: Engine): void {
+    const { links } = this.#services;
+    if (!this.#takesChecks(engine) || this.#running.size >= mostAtOnce) return;
+    const isChecked = (link: Link | undefined) => link !== undefined && this.#historyOf(link).checks > 0;
+    const uncheckedOf = (one: Engine) =>
+      this.#partnersOf(one).filter((other) => !isChecked(links.find(one, other)));
+    const [partners, unchecked] = [this.#partnersOf(engine), uncheckedOf(engine)];
+    if (partners.length > 0 && unchecked.length === 0) {
+      // Its partners have checked all its links, so one of them gets its turn.
+      this.#owed.delete(engine);
+      const heir = partners.find((other) => uncheckedOf(other).length > 0);
+      if (heir) this.#owed.add(heir);
+    }
     const checksOf = (other: Engine) => links.of(other).filter(isChecked).length;
     const [partner] = unchecked
-      .filter((other) => this.#isFree(pairWith(other)))
+      .filter((other) => this.#isFree(pairOf(engine, other)))
       .sort((a, b) => checksOf(a) - checksOf(b));
     if (!partner) return;
     this.#owed.delete(engine);
-    const { prefill, decode } = pairWith(partner);
+    const { prefill, decode } = pairOf(engine, partner);
     inBackground(this.#check(links.between(prefill, decode)), this.#services.logger);
   }
 
