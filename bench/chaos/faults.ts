@@ -61,9 +61,11 @@ export class Faults {
       engine.kill();
       // One decode engine keeps the usual template, so that chats can still be served.
       const mayDiffer = role === "decode" && this.#engines.every(({ template }) => !template);
-      engine.template = mayDiffer ? otherTemplate : undefined;
-      // Only a health check shows that a P2P NCCL engine has lost what was pushed to it.
-      await sleep((connector === "p2p-nccl" ? 1200 : 20) + schedule.below(300));
+      const template = mayDiffer ? otherTemplate : undefined;
+      // A real restart takes seconds, so a health check sees it. A new template and lost P2P NCCL tensors rely on that.
+      const mustBeSeen = connector === "p2p-nccl" || template !== engine.template;
+      engine.template = template;
+      await sleep((mustBeSeen ? 1200 : 20) + schedule.below(300));
     }
   }
 

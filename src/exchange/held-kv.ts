@@ -45,6 +45,8 @@ export class HeldKv {
   readonly lease: KvLease;
   /** Unset for a guard. */
   pinStandIn: (() => Promise<boolean>) | undefined;
+  /** A prefill leg that was given up may stay open, and pin its KV long after. */
+  prefillLeg: { readonly hasEnded: boolean } | undefined;
   #isPinningStandIn = false;
   #since: number | undefined;
   #mayClose = false;
@@ -69,7 +71,7 @@ export class HeldKv {
     this.lease.start(earliest);
   }
 
-  /** The prefill engine has answered under these ids, so an earlier restart took nothing of this KV. */
+  /** The legs use the prefill engine's present ids, so an earlier restart took nothing of this KV. */
   confirm(): void {
     this.#deaths = this.#holder?.deaths;
   }
@@ -117,7 +119,7 @@ export class HeldKv {
       if (leg.isRunning) this.#prepareClosing();
       else progress.needsRollCall ||= !leg.isStreamed;
     }
-    if (now - (this.#since ?? now) >= this.lease.ms) return false;
+    if (this.prefillLeg?.hasEnded !== false && now - (this.#since ?? now) >= this.lease.ms) return false;
     if (!this.isGone) return true;
     this.#goneAt ??= now;
     return this.#holder?.outage !== undefined && now - this.#goneAt < windDownMs;

@@ -148,6 +148,10 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     return `waiting for the ${role} engine ${name}.${fix}`;
   }
 
+  get hasEnded(): boolean {
+    return this.#hasEnded;
+  }
+
   /** The result of a leg that relays nothing. */
   reply(): Promise<WholeResult> {
     return this.result as Promise<WholeResult>;

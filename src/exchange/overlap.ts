@@ -34,6 +34,8 @@ class Overlap {
   constructor(pairing: Pairing) {
     this.#pairing = pairing;
     pairing.kv.isOffered = true;
+    // The legs carry the ids of now, and the engine may have restarted since it was chosen.
+    pairing.kv.confirm();
   }
 
   get hasSentPrefill(): boolean {

@@ -131,6 +131,7 @@ export class Pairing implements Transfer, Origin {
     };
     const work = workOf(this.call, this.failover, this.prefill, true, false);
     const leg = new Leg(services, this.prefill, request, { deadline, work, onLateReply, mustFinish });
+    this.kv.prefillLeg = leg;
     const booking = this.#booking;
     this.#booking = undefined;
     const outcome = leg

@@ -167,12 +167,11 @@ export class Progress {
     const isInOrder = (leg: PendingLeg) =>
       leg.keepsOrder && (hasAll || leg.sentAt <= acceptedThrough) && !leg.fetchesMedia;
     const ahead = hasAll && waiting === 0 ? pending : pending.filter(isInOrder);
-    const [firstWaiting] = ahead.splice(Math.max(0, ahead.length - waiting));
-    const sureThrough = Math.min(countedAt, firstWaiting?.sentAt ?? countedAt) - this.reorderMs;
-    for (const leg of ahead) {
-      leg.isRunning = true;
-      leg.hasReadKv ||= leg.sentAt < sureThrough;
-    }
+    for (const leg of ahead.slice(0, Math.max(0, ahead.length - waiting))) leg.isRunning = true;
+    // Later legs may be missing from the counts, which would make the queue seem to start further back.
+    const settled = ahead.filter(({ sentAt }) => sentAt < countedAt - this.reorderMs);
+    const queueFrom = settled[Math.max(0, settled.length - waiting)]?.sentAt ?? countedAt;
+    for (const leg of settled) leg.hasReadKv ||= leg.sentAt < queueFrom - this.reorderMs;
   }
 
   #explainedMs(): number {

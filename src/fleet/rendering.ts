@@ -67,6 +67,12 @@ const extraMs = 55_000;
 // Templates can hold the date, so readings that are further apart than this prove no difference.
 const comparableMs = 15_000;
 
+// A sample that is not rendered goes uncompared until the next restart, so one passing error must not decide that.
+const mostTries = 3;
+
+const isConclusive = ({ status, json }: { status: number; json: unknown }) =>
+  status === 200 ? z.validate(tokenized, json) : status < 500 && status !== 429;
+
 interface Renderer {
   readonly url: string;
   readonly pool: Dispatcher;
@@ -166,9 +172,12 @@ export class Rendering {
 
   async #fetch(authorization: string | undefined): Promise<void> {
     const { url, pool, models, disconnects } = this.#engine;
-    const tokenize = (sample: object) => {
+    const tokenize = async (sample: object) => {
       const body = JSON.stringify({ model: models.baseId, ...sample, return_token_strs: true });
-      return probe(pool, new URL(`${url}/tokenize`), authorization, extraMs, body);
+      for (let turn = 1; ; turn++) {
+        const reply = await probe(pool, new URL(`${url}/tokenize`), authorization, extraMs, body);
+        if (turn === mostTries || isConclusive(reply)) return reply;
+      }
     };
     const [text, ...chats] = Object.values(samples);
     const first = await tokenize(text as object);

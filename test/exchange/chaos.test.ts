@@ -2,7 +2,8 @@ import { expect, test } from "vitest";
 import { runChaos } from "../../bench/chaos/run.ts";
 import { testedVariants } from "../support/variants.ts";
 
-test.concurrent.for(testedVariants)(
+// Leases last 1.5 s here, so the runs go one at a time: a starved simulator would use up their margin.
+test.for(testedVariants)(
   "a short chaos run under $label",
   { timeout: 90_000 },
   async ({ connector, mode, dispatch }) => {

@@ -56,6 +56,15 @@ describe.concurrent("a decode engine with another chat template", () => {
     await stack.expectAtRest();
   });
 
+  test("is found though /tokenize fails at first", async ({ start }) => {
+    const seen = new Set();
+    const isNew = (body) => seen.size < seen.add(JSON.stringify(body)).size;
+    const prepare = ({ decodes }) => onTokenize(decodes[0], (body) => isNew(body) && replyWith(500, {}));
+    const stack = await start({ decode: { template }, prepare });
+    expect((await stack.ask(chat())).status).toBe(503);
+    expect(stack.legs()).toEqual([]);
+  });
+
   test("is found when only chats with tools differ", async ({ start }) => {
     const prepare = ({ decodes }) =>
       onTokenize(decodes[0], ({ tools }) => tools && replyWith(200, { tokens: [1] }));
