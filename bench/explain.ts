@@ -1,4 +1,4 @@
-// Throughput and peak memory of `pd-proxy explain`, fed through a pipe. Usage: tsx bench/explain.ts [GB]
+// Throughput and peak memory of `pd-proxy explain`, fed through a pipe. Usage: node bench/explain.ts [GB]
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";

@@ -54,7 +54,7 @@ async function cpuPerRequest({ proxy }, sample): Promise<[microseconds: number, 
 async function warmUp(stack, path: string): Promise<void> {
   for (const kb of values.kb) {
     const sample = sampleFor(path, kb);
-    for (let sent = 0; sent < warmUpRequests; ) sent += (await cpuPerRequest(stack, sample))[1];
+    for (let sent = 0; sent < warmUpRequests;) sent += (await cpuPerRequest(stack, sample))[1];
   }
 }
 

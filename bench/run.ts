@@ -55,7 +55,7 @@ async function measure(name: string, run, workload: string): Promise<void> {
 }
 
 async function warmUp(run, workload: string): Promise<void> {
-  for (let sent = 0; sent < warmUpRequests[workload]; ) {
+  for (let sent = 0; sent < warmUpRequests[workload];) {
     sent += (await requestCost({ ...run, seconds: 1, seed: seed + 1 }, workload)).rate;
   }
 }

@@ -14,7 +14,7 @@ export async function timeBrokenLink(variant, traffic: keyof typeof gapsMs) {
   const rig = await startRig(variant, [{ role: "prefill" }, decode, decode]);
   const outcomes = [];
   const send = async (forMs: number, isOver = () => false) => {
-    for (const endAt = performance.now() + forMs; performance.now() < endAt && !isOver(); ) {
+    for (const endAt = performance.now() + forMs; performance.now() < endAt && !isOver();) {
       const body = chatOf(`Request ${outcomes.length}`, 1000, answerTokens, outcomes.length % 3 > 0);
       outcomes.push(rig.outcomeOf(body, { limitMs: 2 * watchMs }));
       await sleep(gapsMs[traffic]);

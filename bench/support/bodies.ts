@@ -10,7 +10,7 @@ const word = ({ below, pick }: Random) =>
 
 function fill(bytes: number, piece: () => string): string {
   let text = "";
-  for (let size = 0; size < bytes; ) {
+  for (let size = 0; size < bytes;) {
     const next = piece();
     text += next;
     size += Buffer.byteLength(JSON.stringify(next)) - 2;

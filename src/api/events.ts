@@ -73,7 +73,7 @@ export function readEvents(events: string, reader: ReplyReader, hasStarted: bool
   if (hasStarted && isPlain(events)) return { text: events, hasData: events.includes("data:") };
   let text = "";
   let hasData = false;
-  for (let start = 0; start < events.length; ) {
+  for (let start = 0; start < events.length;) {
     blankLine.lastIndex = start;
     const event = events.slice(start, blankLine.test(events) ? blankLine.lastIndex : undefined);
     start += event.length;

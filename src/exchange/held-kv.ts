@@ -116,7 +116,7 @@ export class HeldKv {
     if (engine.version && survivesClosing?.(engine.version) && this.#since !== undefined && !this.isInDoubt) {
       if (leg.isStreamed && this.lease.acceptedAt !== undefined) return false;
       // Until the leg runs, the stand-in would take the place of KV that is still pinned.
-      if (leg.isRunning) this.#prepareClosing();
+      if (leg.isRunning && now - leg.sentAt > arrivalMs) this.#prepareClosing();
       else progress.needsRollCall ||= !leg.isStreamed;
     }
     if (this.prefillLeg?.hasEnded !== false && now - (this.#since ?? now) >= this.lease.ms) return false;

@@ -133,6 +133,12 @@ export class Prefilled {
       const offer = this.offer(decode, 1);
       if (!("params" in offer)) continue;
       isHopeless = false;
+      // With no other chat to come, nothing else would ask a reconnected engine how it renders.
+      const stale = [pairing.prefill.engine, decode.engine].filter(
+        ({ rendering, outage }) => rendering.isStale && !outage,
+      );
+      if (!rendersAlike(pairing, decode.engine))
+        await Promise.all(stale.map(({ rendering }) => rendering.read(call.legHeaders.authorization)));
       // A stalled engine might read the KV late, and one with another template would read it for another prompt.
       if (
         decode.engine.outage ||

@@ -269,7 +269,9 @@ export class Engine implements EngineSpec {
   }
 
   #newPool(): Pool {
-    const dial = buildConnector({ timeout: this.#options.connectTimeoutMs, ca: this.#options.ca });
+    const { connectTimeoutMs: timeout, ca } = this.#options;
+    // Each leg has its own connection, since closing that is how an engine learns to stop.
+    const dial = buildConnector({ timeout, ca, allowH2: false });
     const connect: buildConnector.connector = (target, done) =>
       dial(target, (...result) => {
         if (result[1]) {
@@ -279,7 +281,13 @@ export class Engine implements EngineSpec {
         done(...result);
       });
     // Deadlines are the exchange's, and admission is the scheduler's.
-    const pool = new Pool(this.address.origin, { ...keepAlive, connect, headersTimeout: 0, bodyTimeout: 0 });
+    const pool = new Pool(this.address.origin, {
+      ...keepAlive,
+      connect,
+      allowH2: false,
+      headersTimeout: 0,
+      bodyTimeout: 0,
+    });
     return pool.on("disconnect", (_origin, _targets, error) => {
       if (isReset(errorCode(error))) this.disconnects++;
     });

@@ -19,7 +19,9 @@ export class OpenFiles {
   readonly #logger: Logger;
   readonly #limit =
     Number((process.report.getReport() as Report).userLimits?.open_files.soft) || Number.POSITIVE_INFINITY;
+  readonly #onRequestEnd = () => this.#requests--;
   #connections = 0;
+  #requests = 0;
   #warnedAt = Number.NEGATIVE_INFINITY;
 
   constructor(logger: Logger) {
@@ -45,7 +47,12 @@ export class OpenFiles {
   /** Throws if there are too many callers. Before that, idle connections stop being kept. */
   admit(response: ServerResponse): void {
     if (this.#connections > this.#share("keptAlive")) response.setHeader("connection", "close");
-    if (this.#connections <= this.#share("callers")) return;
+    // A burst may connect all at once, and must not be refused whole.
+    if (this.#connections <= this.#share("callers") || this.#requests < this.#share("inFlight")) {
+      this.#requests++;
+      response.on("close", this.#onRequestEnd);
+      return;
+    }
     const message = `The proxy has as many connections as its open-file limit of ${this.#limit} allows.`;
     if (performance.now() - this.#warnedAt > warnEveryMs) {
       this.#warnedAt = performance.now();

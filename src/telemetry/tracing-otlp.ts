@@ -1,4 +1,4 @@
-// Spans through the OpenTelemetry SDK, which reads the remaining OTEL_* variables by itself.
+// Spans through the OpenTelemetry SDK, whose exporter and resource read their OTEL_* variables by themselves.
 // Like the log, a span holds no prompt, no key and no text of an engine's.
 
 import {
@@ -31,11 +31,12 @@ import {
   envDetector,
   resourceFromAttributes,
 } from "@opentelemetry/resources";
-import { BasicTracerProvider, BatchSpanProcessor, type SpanExporter } from "@opentelemetry/sdk-trace-base";
+import { BatchSpanProcessor, type SpanExporter, TracerProvider } from "@opentelemetry/sdk-trace";
 import { inBackground } from "./background.ts";
 import type { Logger } from "./log.ts";
 import type { RequestRecord } from "./record.ts";
 import type { TracedLeg, TraceHeaders, Tracing } from "./tracing.ts";
+import { batchingFromEnvironment, samplerFromEnvironment } from "./tracing-settings.ts";
 
 type Protocol = "http/protobuf" | "http/json";
 
@@ -60,7 +61,7 @@ function exporterFor(protocol: Protocol): SpanExporter {
 }
 
 export class OtlpTracing implements Tracing {
-  readonly #provider: BasicTracerProvider;
+  readonly #provider: TracerProvider;
   readonly #tracer: Tracer;
   readonly #logger: Logger;
 
@@ -68,11 +69,14 @@ export class OtlpTracing implements Tracing {
     this.#logger = logger;
     const warn = (message: string) => logger.warn(`tracing: ${message}`);
     diag.setLogger({ error: warn, warn, info() {}, debug() {}, verbose() {} }, DiagLogLevel.WARN);
-    this.#provider = new BasicTracerProvider({
+    this.#provider = new TracerProvider({
       resource: defaultResource()
         .merge(resourceFromAttributes({ "service.name": "pd-proxy" }))
         .merge(detectResources({ detectors: [envDetector] })),
-      spanProcessors: [new BatchSpanProcessor(exporterFor(protocol))],
+      spanProcessors: [
+        new BatchSpanProcessor({ exporter: exporterFor(protocol), ...batchingFromEnvironment() }),
+      ],
+      sampler: samplerFromEnvironment(),
     });
     this.#tracer = this.#provider.getTracer("pd-proxy");
   }

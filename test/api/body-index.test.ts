@@ -1,4 +1,4 @@
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { BodyIndex } from "../../src/api/body-index.ts";
 
@@ -45,14 +45,14 @@ function outcome(read) {
   }
 }
 
-test("finds the members that JSON.parse does, with escaped and duplicate keys", () => {
+test("finds the members that JSON.parse does, with escaped and duplicate keys", async () => {
   const agrees = (text) => {
     expect(JSON.stringify(parsed(new BodyIndex(Buffer.from(text))))).toBe(JSON.stringify(JSON.parse(text)));
   };
-  fc.assert(fc.property(object, agrees), seeded);
+  await fc.assert(fc.property(object, agrees), seeded);
 });
 
-test("refuses exactly the damaged bodies that JSON.parse refuses", () => {
+test("refuses exactly the damaged bodies that JSON.parse refuses", async () => {
   const insert = fc.constantFrom("", ...'"\\{}[],:0-+.eEu\n\x00\x1f tn/');
   const agrees = (text, position, removed, inserted) => {
     const at = position % text.length;
@@ -62,7 +62,7 @@ test("refuses exactly the damaged bodies that JSON.parse refuses", () => {
       : "refused";
     expect(outcome(() => parsed(new BodyIndex(bytes)))).toBe(expected);
   };
-  fc.assert(fc.property(object, fc.nat(), fc.nat(2), insert, agrees), { ...seeded, numRuns: 6000 });
+  await fc.assert(fc.property(object, fc.nat(), fc.nat(2), insert, agrees), { ...seeded, numRuns: 6000 });
 });
 
 test("bodies that are indexed in slices, at the same time, give what they give whole", async () => {
@@ -89,7 +89,7 @@ test("bodies that are indexed in slices, at the same time, give what they give w
   await fc.assert(property, { ...seeded, numRuns: 200 });
 });
 
-test("an edit drops every copy of its keys and changes nothing else", () => {
+test("an edit drops every copy of its keys and changes nothing else", async () => {
   const agrees = (text) => {
     const { stream: _, ...expected } = { ...JSON.parse(text), kv_transfer_params: { b: 1 } };
     const result = edited(text, { stream: undefined, kv_transfer_params: { b: 1 } });
@@ -98,7 +98,7 @@ test("an edit drops every copy of its keys and changes nothing else", () => {
       new BodyIndex(Buffer.from(result)).members.filter(({ key }) => key === "kv_transfer_params"),
     ).toHaveLength(1);
   };
-  fc.assert(fc.property(object, agrees), seeded);
+  await fc.assert(fc.property(object, agrees), seeded);
 });
 
 test("every byte value is judged rightly at every position of a stride", () => {

@@ -1,4 +1,4 @@
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { ByteBudget } from "../../src/api/byte-budget.ts";
 import { openAi } from "../../src/api/dialect.ts";
@@ -7,7 +7,7 @@ import { plainReader } from "../../src/exchange/reader.ts";
 
 const reader = plainReader(openAi);
 
-test("however a stream is cut into chunks, whole events come out, byte for byte and at once", () => {
+test("however a stream is cut into chunks, whole events come out, byte for byte and at once", async () => {
   const holds = (texts, ending, sizes) => {
     const events = texts.map((text) =>
       Buffer.from(`data: ${JSON.stringify(text)}${ending}${ending}`).toString("latin1"),
@@ -27,7 +27,7 @@ test("however a stream is cut into chunks, whole events come out, byte for byte 
     expect(budget.held).toBe(0);
   };
   const sizes = fc.array(fc.integer({ min: 1, max: 40 }), { minLength: 1 });
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(fc.string({ unit: "grapheme" })), fc.constantFrom("\n", "\r\n"), sizes, holds),
     { seed: 7, numRuns: 300 },
   );

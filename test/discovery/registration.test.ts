@@ -1,6 +1,6 @@
 import { networkInterfaces } from "node:os";
 import { encode } from "@msgpack/msgpack";
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { describe, expect } from "vitest";
 import { Dealer } from "zeromq";
 import { registrationReader } from "../../src/connectors/registration.ts";
@@ -186,14 +186,14 @@ test("no more than 1024 engines can register", async ({ own }) => {
   ]);
 });
 
-test.for(["moriio", "p2p-nccl"])("no %s message makes the reader throw", (connector) => {
+test.for(["moriio", "p2p-nccl"])("no %s message makes the reader throw", async (connector) => {
   const field = fc.oneof(
     fc.anything(),
     fc.constantFrom("P", "a:1", "::1:1", "host:a,handshake:1,notify:2", 1),
   );
   const keys = ["type", "http_address", "zmq_address", "dp_size", "tp_size", "transfer_mode"];
   const message = fc.record(Object.fromEntries(keys.map((key) => [key, field])));
-  fc.assert(
+  await fc.assert(
     fc.property(fc.oneof(message, fc.anything()), (each) => {
       const { registration, mistakes } = registrationReader(connector, "write")(each);
       expect(mistakes.length === 0).toBe(registration !== undefined);

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { gzipSync } from "node:zlib";
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { finding, inOrder } from "../../src/doctor/finding.ts";
 import { explainLog } from "../../src/doctor/logs/explain.ts";

@@ -124,7 +124,9 @@ describe("engines' processes", () => {
 describe.concurrent("the command", () => {
   const doctor = ["doctor", "--this-host", "--peer", "http://127.0.0.1:8010"];
 
-  test.sequential("reads the engine's variable and not the shell's, and shows no secret or escape code", async () => {
+  test("reads the engine's variable and not the shell's, and shows no secret or escape code", {
+    concurrent: false,
+  }, async () => {
     const { pid } = await idleEngine(["--api-key", "secret", ...transferConfig("MooncakeConnector")], {
       env: { VLLM_HOST_IP: "\x1b[2J$(reboot)", HF_TOKEN: "secret" },
     });

@@ -61,7 +61,7 @@ describe.concurrent("a decode engine with another chat template", () => {
     const isNew = (body) => seen.size < seen.add(JSON.stringify(body)).size;
     const prepare = ({ decodes }) => onTokenize(decodes[0], (body) => isNew(body) && replyWith(500, {}));
     const stack = await start({ decode: { template }, prepare });
-    expect((await stack.ask(chat())).status).toBe(503);
+    expect((await stack.ask(chat())).error.message).toContain("--chat-template");
     expect(stack.legs()).toEqual([]);
   });
 

@@ -1,6 +1,6 @@
 // No valid JSON may end the process or fail inside it, whatever the engines do meanwhile.
 
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { expect } from "vitest";
 import { seededRandom } from "../../bench/support/random.ts";
 import { ask, requestTo } from "../support/client.ts";

@@ -52,7 +52,7 @@ export async function readStretches(
 
   let pending = "";
   for await (const chunk of chunks) {
-    for (let start = 0; start < chunk.length; ) {
+    for (let start = 0; start < chunk.length;) {
       const newline = chunk.indexOf("\n", start);
       const end = newline < 0 ? chunk.length : newline;
       pending += chunk.slice(start, end);

@@ -1,4 +1,4 @@
-// The two calls that we make to the Kubernetes API. The official client needs a newer Node, and is 54 MB.
+// The two calls that we make to the Kubernetes API. The official client is 54 MB.
 
 import { readFile } from "node:fs/promises";
 import { Agent, type Dispatcher } from "undici";
@@ -49,12 +49,12 @@ export class PodApi {
 
   constructor(cluster: Cluster) {
     this.#cluster = cluster;
-    this.#agent = new Agent({ ...timeouts, connect: { ca: cluster.ca } });
+    this.#agent = new Agent({ ...timeouts, allowH2: false, connect: { ca: cluster.ca } });
   }
 
   async list(labelSelector: string): Promise<{ pods: Pod[]; version: string }> {
     const pods: Pod[] = [];
-    for (let next: string | undefined; ; ) {
+    for (let next: string | undefined; ;) {
       const body = await this.#get({ labelSelector, limit: "500", ...(next && { continue: next }) });
       const page = parse(pageSchema, await body.text());
       pods.push(...(page.items ?? []));
