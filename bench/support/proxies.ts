@@ -21,7 +21,7 @@ const engineFlags = (deployment: Deployment) =>
   ["prefill", "decode"].flatMap((role) => deployment[role].flatMap((words) => [`--${role}`, ...words]));
 
 function installed(name: string, version: string): string {
-  const venv = `${root}.venvs/${name}`;
+  const venv = `${root}.venvs/${name}-${version}`;
   if (!existsSync(`${venv}/bin/${name}`)) {
     execFileSync("python3", ["-m", "venv", venv]);
     execFileSync(`${venv}/bin/pip`, ["install", "--quiet", `${name}==${version}`], { stdio: "inherit" });
@@ -48,7 +48,7 @@ export const contenders: Record<string, Contender> = {
     ...engineFlags(engines),
   ],
   "vllm-router": async (deployment, port) => [
-    installed("vllm-router", "0.1.17"),
+    installed("vllm-router", "0.2.0"),
     ...["--vllm-pd-disaggregation", "--kv-connector", deployment.connector],
     ...(await rustRouterFlags(port)),
     ...engineFlags(deployment),

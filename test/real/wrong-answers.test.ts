@@ -105,9 +105,10 @@ test.for([
 test("legs that queue past the lease on a busy decode engine without /metrics are left alone", async () => {
   const { decode } = engines;
   const proxy = await proxyFor(await withoutMetrics(decode));
-  const endless = { model, prompt: "Once", max_tokens: 1000, ignore_eos: true };
-  const leaves = Array.from({ length: 4 }, () => askThenLeave(decode.url, endless, { path }));
-  await until(async () => (await decode.metric("num_requests_running")) === 4, "full slots");
+  // Without /metrics, only the tokens of streams tell a full engine from a frozen one.
+  const endless = { model, prompt: "Once upon a time", max_tokens: 1000, ignore_eos: true, stream: true };
+  const leaves = Array.from({ length: 4 }, () => askThenLeave(proxy.url, endless, { path }));
+  await until(async () => (await decode.metric("num_requests_running")) === 4, "full slots", 60_000);
   const queued = [false, true].map((stream) =>
     ask(proxy.url, secret("Carol", "banana", { stream }), { path }),
   );
