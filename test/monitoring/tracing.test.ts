@@ -60,10 +60,12 @@ describe("tracing", () => {
     await finish(proxy);
 
     const request = receiver.spans().find(({ parentSpanId }) => parentSpanId === callerSpan);
-    expect(request).toMatchObject({ traceId, name: "POST /v1/chat/completions", status: { code: 0 } });
+    expect(request).toMatchObject({ traceId, name: "POST /v1/chat/completions" });
+    // JSON leaves out the status of a span that has not failed.
+    expect(request.status).toEqual({});
     expect(attributesOf(request)["pd_proxy.request_id"]).toBe(reply.headers["x-request-id"]);
     const children = receiver.spans().filter(({ spanId }) => spanId !== request.spanId);
-    expect(children.map(({ name, parentSpanId, status }) => [name, parentSpanId, status.code])).toEqual([
+    expect(children.map(({ name, parentSpanId, status }) => [name, parentSpanId, status.code ?? 0])).toEqual([
       ["prefill", request.spanId, 2],
       ["prefill", request.spanId, 0],
       ["decode", request.spanId, 0],
