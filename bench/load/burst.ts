@@ -19,6 +19,8 @@ const upsets = {
   },
   async restart(engine, ms) {
     engine.kill();
+    // A Mooncake worker takes a new port at each start.
+    delete engine.ports.worker;
     await sleep(ms);
     await engine.start();
   },

@@ -32,6 +32,7 @@ export class Failover implements Wishes {
   readonly #isChat: boolean;
   #attempts = 0;
   #expiries = 0;
+  #unexplainedExpiries = 0;
   /** The roles in which it has left a stuck engine. */
   #moved: Role[] | undefined;
   /** Set while engines are chosen as a pair, and then holds the latest of each role. */
@@ -147,7 +148,10 @@ export class Failover implements Wishes {
   allowsRetry({ kind, engine, unsent, wasQueued }: Failure): boolean | "over budget" {
     if (!engine || kind === "stopped" || kind === "refused") return false;
     if (kind === "stalled") return true;
-    if (kind === "expired") return ++this.#expiries < maxAttempts || wasQueued === true;
+    if (kind === "expired") {
+      this.#expiries++;
+      return wasQueued === true || ++this.#unexplainedExpiries < maxAttempts;
+    }
     // An engine that cannot be reached is out at once, so these retries end by themselves.
     if (kind === "lost" && unsent) return true;
     if (++this.#attempts >= maxAttempts) return false;

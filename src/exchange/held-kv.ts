@@ -129,7 +129,9 @@ export class HeldKv {
   loss(now: number, leg: PendingLeg, rank: Rank, canMove: boolean): Failure | undefined {
     const { engine, progress } = rank;
     if (this.lease.hasLapsed(leg, progress, now)) {
-      const wasQueued = progress.activity === "working" && progress.hasLegBefore(leg.sentAt);
+      const { activity, steppedAt, passedThrough } = progress;
+      const waitedForOthers = steppedAt > leg.sentAt && passedThrough < leg.sentAt + progress.reorderMs;
+      const wasQueued = waitedForOthers || (activity === "working" && progress.hasLegBefore(leg.sentAt));
       return { ...this.expiry(engine), wasQueued };
     }
     return this.#lossOfHolder(now, leg, rank, canMove) ?? this.#lossOfLink(now, leg, rank);

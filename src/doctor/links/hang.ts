@@ -135,11 +135,13 @@ export class HangWatch {
     const { authorization } = this.#examiner;
     const { sentAt } = this.#leg;
     if (progress.activity === "paused" || (await saysPaused(engine, authorization))) return false;
-    if (!this.#leg.isPrefilling() || progress.passedThrough > sentAt) return true;
+    if (!this.#leg.isPrefilling()) return true;
+    // A prefill that waited for its decode engine joins the back of the queue, so that must drain between looks.
+    if (progress.passedThrough > (this.#room?.to ?? sentAt)) return true;
     const load = await readLoad(engine, authorization);
     // The one that runs may be the leg's own prefill, unless an earlier one is open.
     const isFree = load?.queued === 0 && load.running <= (progress.hasLegBefore(sentAt) ? 0 : 1);
-    if (!isFree) this.#room = undefined;
+    if (!isFree && progress.passedThrough <= sentAt) this.#room = undefined;
     return isFree;
   }
 
