@@ -73,7 +73,8 @@ export async function realEngine(connector, role, changes = {}) {
       await until(
         async () => {
           if (!isRunning()) throw new Error(`The engine exited. See ${logPath}`);
-          if (host) return readFileSync(logPath, "utf8").includes("Application startup complete");
+          // Mooncake's bootstrap server logs the same words earlier, before the engine lists its routes.
+          if (host) return /Route: .*Application startup complete/s.test(readFileSync(logPath, "utf8"));
           return (await fetch(`${url}/health`).catch(() => undefined))?.ok;
         },
         `${connector} ${role} to start`,
