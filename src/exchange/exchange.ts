@@ -24,6 +24,7 @@ export async function exchange(call: Call, plan: Plan): Promise<void> {
     let last: Failure | undefined;
     while (!call.stopped) {
       const attempts = call.record.attempts.length;
+      const startedAt = performance.now();
       const failure = await plan.attempt(call, failover);
       if (!failure) return;
       const attempt = call.record.attempts[attempts];
@@ -32,7 +33,7 @@ export async function exchange(call: Call, plan: Plan): Promise<void> {
       if (attempt) attempt.failure = failure.summary;
       failover.note(failure);
       if (call.committed || call.isLastAttempt || plan.transparent) break;
-      if (!(await isWorthRetrying(call, failover, failure))) break;
+      if (!(await isWorthRetrying(call, failover, failure, startedAt))) break;
     }
     if (last) call.fail(plan.transparent && last.reply ? { ...last, fault: undefined } : last);
   } finally {
@@ -40,9 +41,14 @@ export async function exchange(call: Call, plan: Plan): Promise<void> {
   }
 }
 
-async function isWorthRetrying(call: Call, failover: Failover, failure: Failure): Promise<boolean> {
+async function isWorthRetrying(
+  call: Call,
+  failover: Failover,
+  failure: Failure,
+  startedAt: number,
+): Promise<boolean> {
   if (failure.kind === "unplaced") return waitForEngine(call, failover);
   const allowed = failover.allowsRetry(failure);
   // Retries after an engine's outage multiply nothing, so they need no budget.
-  return allowed === "over budget" ? waitForDiagnosis(call) : allowed;
+  return allowed === "over budget" ? waitForDiagnosis(call, startedAt) : allowed;
 }

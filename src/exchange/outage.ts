@@ -28,10 +28,13 @@ export async function waitForEngine(call: Call, failover: Failover): Promise<boo
   return true;
 }
 
-/** Resolves to whether the next health check shows that a failure came with an engine's outage. */
-export async function waitForDiagnosis(call: Call): Promise<boolean> {
+/** Resolves to whether an attempt that began at `startedAt` failed in an engine's outage, once checks can tell. */
+export async function waitForDiagnosis(call: Call, startedAt: number): Promise<boolean> {
+  const { engines } = call.services.fleet;
   const [failedAt, spanMs] = [performance.now(), 2 * checkIntervalMs];
-  const isExplained = () => call.services.fleet.engines.some(({ lostAt }) => lostAt > failedAt - spanMs);
-  if (!isExplained()) await waitUntil(call, (now) => isExplained() || now > failedAt + spanMs);
+  const isExplained = () => engines.some(({ lostAt }) => lostAt > startedAt - spanMs);
+  const isChecked = (now: number) =>
+    now > failedAt + spanMs && engines.every(({ outage, heardAt }) => outage || heardAt > failedAt);
+  if (!isExplained()) await waitUntil(call, (now) => isExplained() || isChecked(now));
   return isExplained();
 }
