@@ -28,9 +28,10 @@ async function startWithBootstrap({ start, own }, options) {
 test.concurrent("prefills that end while /query fails are used all the same", async ({ start, own }) => {
   const { bootstrap, stack } = await startWithBootstrap({ start, own }, {});
   stack.prefill.core.pause();
-  bootstrap.resets = true;
   const answering = expectAnswers(stack, questions(8));
   await until(() => stack.prefill.legs.length === 8);
+  // Any sooner, a health check could put the engine out before it had the legs.
+  bootstrap.resets = true;
   stack.prefill.core.resume();
   await answering;
   expect(stack.prefill.legs).toHaveLength(8);
