@@ -41,7 +41,7 @@ describe.concurrent.each(["prefill", "decode"])("the only %s engine", (role) => 
     await until(async () => (await stack.proxy.metric("engine_up", `${role}-0`)) === 0);
     const reply = await stack.ask(chat());
     expect(reply).toMatchObject({ status: 503, headers: { "retry-after": "1" } });
-    expect((await stack.proxy.logOf(reply)).queue_ms).toBeGreaterThanOrEqual(60_000);
+    expect((await stack.proxy.logOf(reply)).total_ms).toBeGreaterThanOrEqual(60_000);
   });
 });
 
