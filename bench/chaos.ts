@@ -1,7 +1,7 @@
-// npm run chaos -- [--requests N] [--seed N] [--max-seconds N] [--proxy NAME]...
+// npm run chaos -- [--requests N] [--seed N] [--max-seconds N] [--proxy NAME]... [--variant LABEL]...
 
 import { parseArgs } from "node:util";
-import { variants } from "../test/support/variants.ts";
+import { mixedPools, variants } from "../test/support/variants.ts";
 import { runChaos } from "./chaos/run.ts";
 import { machine, printTable } from "./support/report.ts";
 
@@ -10,12 +10,15 @@ const { values } = parseArgs({
     requests: { type: "string", default: "25000" },
     seed: { type: "string", default: "1" },
     "max-seconds": { type: "string", default: "120" },
+    variant: { type: "string", multiple: true },
     proxy: { type: "string", multiple: true, default: ["pd-proxy", "vllm-router"] },
   },
 });
 
 const rows = [];
-for (const { label, connector, mode, dispatch } of variants) {
+for (const variant of [...variants, mixedPools]) {
+  const { label } = variant;
+  if (values.variant && !values.variant.includes(label)) continue;
   for (const proxy of values.proxy) {
     // vllm-router speaks no other connector without ZMQ registration, which the simulator lacks.
     if (proxy === "vllm-router" && !["mooncake", "nixl"].includes(label)) continue;
@@ -24,7 +27,7 @@ for (const { label, connector, mode, dispatch } of variants) {
       seed: Number(values.seed),
       maxSeconds: Number(values["max-seconds"]),
     };
-    const result = await runChaos({ proxy, connector, mode, dispatch, gapMs: 2000, ...sizes });
+    const result = await runChaos({ proxy, variant, gapMs: 2000, ...sizes });
     console.error(label, proxy, JSON.stringify(result));
     rows.push({ connector: label, proxy, ...result });
     const { wrong, hung, crashes, leaked, counted } = result;

@@ -1,3 +1,5 @@
+// Hosts, ports, networks and engines' URLs.
+
 import { BlockList, isIP, isIPv6 } from "node:net";
 
 export interface EngineAddress {

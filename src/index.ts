@@ -1,9 +1,11 @@
 // The package's exports: the proxy's checks, for people who keep their own sidecar.
 
 import { checkParams, legOf } from "./connectors/check.ts";
-import type { Connector, Role, TransferMode } from "./connectors/connector.ts";
+import type { Connector } from "./connectors/connector.ts";
+import type { TransferMode } from "./connectors/deployment.ts";
 import { isParams } from "./connectors/params/parse.ts";
 import { toJsonSchema } from "./connectors/params/table.ts";
+import type { Role } from "./connectors/peer.ts";
 import { type ConnectorName, connectorNames, createConnector } from "./connectors/registry.ts";
 import type { Problem } from "./faults/problem.ts";
 
@@ -39,8 +41,8 @@ export function validateKvTransferParams(params: unknown, options: ValidateOptio
   const valid = problems.length === 0;
   if (leg) return { valid, leg, problems };
   const lacking = (role: Role) =>
-    Object.entries(connector.tables[role])
-      .filter(([key, { required }]) => required && !connector.tables.peer[key]?.required)
+    Object.entries(connector.params.tables[role])
+      .filter(([key, { required }]) => required && !connector.params.tables.peer[key]?.required)
       .filter(([key]) => !isParams(params) || params[key] === undefined || params[key] === false)
       .map(([key]) => key);
   return {
@@ -53,7 +55,7 @@ export function validateKvTransferParams(params: unknown, options: ValidateOptio
 
 /** The JSON Schema (draft 7) of each key. It does not cover the request id or rules between keys. */
 export function kvTransferParamsJsonSchema(options: SchemaOptions): Record<string, unknown> {
-  return toJsonSchema(connectorFor(options).tables[options.leg ?? "peer"]);
+  return toJsonSchema(connectorFor(options).params.tables[options.leg ?? "peer"]);
 }
 
 function connectorFor({ connector, leg, transferMode = "write" }: SchemaOptions): Connector {

@@ -29,9 +29,7 @@ test("errors", () => {
 });
 
 test("metrics", () => {
-  const names = new Metrics({ engines: [], budgets: [] }).registry
-    .getMetricsAsArray()
-    .map(({ name }) => name);
+  const names = new Metrics({ budgets: [] }).registry.getMetricsAsArray().map(({ name }) => name);
   expect(rowsOf("telemetry", /(?<=^\| `)pd_proxy_\w+/gm)).toEqual(
     names.filter((name) => name.startsWith("pd_proxy_")),
   );

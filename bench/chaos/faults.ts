@@ -1,21 +1,21 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SimulatedEngine } from "../../src/simulator/engine.ts";
 import { readPrompt } from "../../src/simulator/model.ts";
-import { replyWith, reset, silence, withParams } from "../../test/support/mischief.ts";
+import { replyWith, reset, silence, withParams } from "../../test/support/injected-faults.ts";
 import type { Random } from "../support/random.ts";
 
 const serverError = replyWith(500, {
   error: { message: "Injected", type: "InternalServerError", code: 500 },
 });
 const corruptions = [{ remote_block_ids: "none" }, { remote_host: "" }, { do_remote_prefill: false }];
-const shareOfLegsSpoiled = 0.02;
+const shareOfLegsWithFault = 0.02;
 /** Long enough to need one more block, which kills a NIXL decode engine. */
 export const otherTemplate = "Speak like a pirate. ".repeat(30);
 
 /** Makes engines misbehave, and remembers whose KV that put out of any proxy's reach. */
 export class Faults {
-  /** The KV of requests with a spoiled leg. */
-  readonly spoiled = new Set<string>();
+  /** The KV of requests with a fault injected into a leg. */
+  readonly faultInjected = new Set<string>();
   /** When engines were down, frozen or paused. */
   readonly outages: { from: number; to: number }[] = [];
   readonly #engines: SimulatedEngine[];
@@ -29,7 +29,7 @@ export class Faults {
 
   /** Runs until `stop`, then leaves every engine working. */
   async inflict(schedule: Random, gapMs: number): Promise<void> {
-    for (const engine of this.#engines) engine.onRequest = ({ body }) => body && this.#spoil(engine, body);
+    for (const engine of this.#engines) engine.onRequest = ({ body }) => body && this.#inject(engine, body);
     while (this.#isOn) {
       await sleep(gapMs / 2 + schedule.below(gapMs));
       const engine = schedule.pick(this.#engines);
@@ -69,10 +69,10 @@ export class Faults {
     }
   }
 
-  #spoil({ options }: SimulatedEngine, body: unknown) {
+  #inject({ options }: SimulatedEngine, body: unknown) {
     const { fraction, below, pick } = this.#random;
-    if (!this.#isOn || fraction() > shareOfLegsSpoiled) return undefined;
-    this.spoiled.add(readPrompt(body).kv);
+    if (!this.#isOn || fraction() > shareOfLegsWithFault) return undefined;
+    this.faultInjected.add(readPrompt(body).kv);
     const stalls = fraction() < 0.1;
     if (options.role === "prefill") {
       return stalls

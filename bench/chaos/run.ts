@@ -3,7 +3,8 @@ import { SimulatedEngine } from "../../src/simulator/engine.ts";
 import { answerTo, readPrompt } from "../../src/simulator/model.ts";
 import { ask, chatPath, requestTo } from "../../test/support/client.ts";
 import { until, workCounted } from "../../test/support/command.ts";
-import { pathsOf } from "../../test/support/variants.ts";
+import { configFile, startPools } from "../../test/support/pools.ts";
+import { mixedPools, pathsOf } from "../../test/support/variants.ts";
 import { contenders, startContender } from "../support/proxies.ts";
 import { seededRandom } from "../support/random.ts";
 import { Faults, otherTemplate } from "./faults.ts";
@@ -21,9 +22,7 @@ const flags = {
 
 export interface ChaosOptions {
   readonly proxy: keyof typeof flags;
-  readonly connector: string;
-  readonly dispatch?: string;
-  readonly mode?: "write" | "read";
+  readonly variant: { connector?: string; dispatch?: string; mode?: "write" | "read" };
   readonly requests: number;
   readonly seed: number;
   readonly maxSeconds: number;
@@ -62,9 +61,7 @@ async function outcomeOf(url: string, path: string, request: object, leaveAfterM
 
 export async function runChaos({
   proxy: name,
-  connector,
-  mode,
-  dispatch,
+  variant: { connector, mode, dispatch },
   requests,
   seed,
   maxSeconds,
@@ -72,17 +69,26 @@ export async function runChaos({
 }: ChaosOptions) {
   // Their own loopback address keeps other sockets from taking their ports while they are down.
   const options = {
-    connector,
-    mode,
     holdMs,
     slots: 12,
     host: "127.0.0.3",
     pace: { queueMs: 2, prefillMs: 3, tokenMs: 1 },
   };
+  const start = (engine) => new SimulatedEngine({ ...options, ...engine }).start();
   const roles = ["prefill", "prefill", "decode", "decode"] as const;
-  const engines = await Promise.all(roles.map((role) => new SimulatedEngine({ ...options, role }).start()));
+  const pools = connector ? undefined : await startPools(mixedPools.pools, start);
+  const file = pools && configFile({ pools: pools.map(({ entry }) => entry) });
+  const engines =
+    pools?.flatMap(({ engines }) => engines) ??
+    (await Promise.all(roles.map((role) => start({ connector, mode, role }))));
   const words = engines.map((engine) => engine.words);
-  const deployment = { connector, mode, prefill: words.slice(0, 2), decode: words.slice(2) };
+  const deployment = {
+    connector,
+    mode,
+    prefill: words.slice(0, 2),
+    decode: words.slice(2),
+    config: file?.path,
+  };
   const proxy = await startContender(contenders[name], deployment, {
     flags: `${flags[name]}${dispatch ? ` --dispatch ${dispatch}` : ""}`.split(" "),
   });
@@ -120,15 +126,17 @@ export async function runChaos({
   const crashes = engines.flatMap((engine) => engine.crashes);
   for (const reason of new Set(crashes)) console.error(`An engine crashed under ${name}: ${reason}`);
   await proxy.stop();
+  file?.remove();
   for (const engine of engines) engine.kill();
 
-  // KV is out of a proxy's reach when a leg was spoiled, or may have been sent to an engine that then failed.
+  // KV is out of a proxy's reach when a fault was injected into a leg, or may have been sent to an engine that then failed.
   const wasReleasable = (kv: string) => {
     // Other KV is that of link checks.
     if (!lives.has(kv)) return false;
     const { from, to } = lives.get(kv);
     return (
-      !faults.spoiled.has(kv) && !faults.outages.some((outage) => outage.from < to + 300 && outage.to > from)
+      !faults.faultInjected.has(kv) &&
+      !faults.outages.some((outage) => outage.from < to + 300 && outage.to > from)
     );
   };
   const expired = engines.flatMap(({ pinned }) => pinned.expired);

@@ -3,7 +3,8 @@
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { fileURLToPath } from "node:url";
-import { SimulatedEngine, type SimulatedEngineOptions } from "../../src/simulator/engine.ts";
+import { SimulatedEngine } from "../../src/simulator/engine.ts";
+import type { SimulatedEngineOptions } from "../../src/simulator/setup.ts";
 
 const thisFile = fileURLToPath(import.meta.url);
 

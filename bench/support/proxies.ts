@@ -13,6 +13,8 @@ export interface Deployment {
   /** Each engine's URL, followed by the other words that pd-proxy takes for it. */
   readonly prefill: string[][];
   readonly decode: string[][];
+  /** A file of pools, which pd-proxy takes in place of the rest. */
+  readonly config?: string;
 }
 
 export type Contender = (deployment: Deployment, port: number) => string[] | Promise<string[]>;
@@ -42,10 +44,11 @@ export const sglangRouter: Contender = async (deployment, port) => [
 ];
 
 export const contenders: Record<string, Contender> = {
-  "pd-proxy": ({ connector, mode = "write", ...engines }, port) => [
-    process.execPath,
-    ...`${main} --port ${port} --connector ${connector} --transfer-mode ${mode}`.split(" "),
-    ...engineFlags(engines),
+  "pd-proxy": ({ connector, mode = "write", config, ...engines }, port) => [
+    ...[process.execPath, main, "--port", String(port)],
+    ...(config
+      ? ["--config", config]
+      : ["--connector", connector, "--transfer-mode", mode, ...engineFlags(engines)]),
   ],
   "vllm-router": async (deployment, port) => [
     installed("vllm-router", "0.2.0"),

@@ -2,8 +2,8 @@
 // The scheduler's whole time for each prefill, from its arrival through its wait to its end, with
 // the prompts hashed beforehand and the queue kept full.
 
-import { anyEngine, promptIn, replicaOf } from "../../test/scheduler/rig.ts";
-import { VirtualClock } from "../../test/scheduler/virtual-clock.ts";
+import { promptIn, replicaOf, whenSettled } from "../../test/placement/rig.ts";
+import { VirtualClock } from "../../test/support/virtual-clock.ts";
 import { machine, percentile, printTable, withSpread } from "../support/report.ts";
 import { PrefillModel, standardEngine } from "./prefill-model.ts";
 import { asText } from "./prompts.ts";
@@ -17,13 +17,13 @@ const slice = 20;
 const requests = readTrace(process.argv[2], "report").map((request) => {
   const blocks = request.blocks.flatMap((block) => Array(bytesPerToken).fill(block));
   const prompt = promptIn({ prompt: asText({ tokens: bytesPerToken * request.tokens, blocks }) });
-  const job = {
+  const work = {
     prompt: { size: prompt.size, blocks: prompt.blocks },
-    model: "demo",
+    isStreamed: true,
     priority: 0,
     answerTokens: 1,
   };
-  return { ...request, job };
+  return { ...request, work };
 });
 
 function microsecondsPerRequest(): number {
@@ -36,21 +36,34 @@ function microsecondsPerRequest(): number {
   }
   const clock = new VirtualClock();
   const timedClock = { now: () => clock.now(), after: (ms, act) => clock.after(ms, () => timed(act)) };
-  const { scheduler, prefills: engines } = replicaOf(timedClock, { prefills });
-  const models = new Map(engines.map((engine) => [engine, new PrefillModel(standardEngine, clock)]));
+  const { placer, prefills: engines } = replicaOf(timedClock, { prefills });
+  const models = new Map(
+    engines.map((engine) => [engine.ranks[0].id, new PrefillModel(standardEngine, clock)]),
+  );
 
   let sent = 0;
   const times: number[] = [];
+  let queued = 0;
   function send(request) {
-    const finish = (cachedTokens) => timed(() => booking.end({ promptTokens: request.tokens, cachedTokens }));
-    const onTurn = ({ engine }) => clock.after(0, () => models.get(engine).submit(request, finish));
-    const booking = timed(() => scheduler.bookPrefill(request.job, anyEngine, onTurn));
+    queued++;
+    whenSettled(
+      timed(() => placer.place({ want: "pair", model: "demo", work: request.work })),
+      (lease) => {
+        queued--;
+        const finish = (cachedTokens) =>
+          timed(() => {
+            lease.prefillDone({ promptTokens: request.tokens, cachedTokens });
+            lease.end();
+          });
+        clock.after(0, () => models.get(lease.prefill).submit(request, finish));
+      },
+    );
   }
   for (; sent < requests.length; clock.run(5)) {
-    if (scheduler.held >= waiting) continue;
+    if (queued >= waiting) continue;
     send(requests[sent++]);
     if (sent % slice > 0) continue;
-    if (scheduler.held > 0.95 * waiting) times.push((1000 * spentMs) / slice);
+    if (queued > 0.95 * waiting) times.push((1000 * spentMs) / slice);
     spentMs = 0;
   }
   return percentile(times, 0.5);

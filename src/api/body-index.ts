@@ -1,3 +1,5 @@
+// Finds the members of a JSON object in its bytes, and edits them without parsing the rest.
+
 import { isUtf8 } from "node:buffer";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { Fault } from "../faults/fault.ts";

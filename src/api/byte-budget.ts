@@ -15,7 +15,7 @@ export const tierOfSize = (size: number): Exclude<Tier, "unbounded"> =>
   size > largeBytes ? "large" : "medium";
 
 /** A wait for room. */
-export interface Claim {
+export interface RoomRequest {
   readonly tier: Exclude<Tier, "unbounded">;
   readonly bytes: number;
   /** Lower goes first. */
@@ -26,8 +26,8 @@ export interface Claim {
 
 export class ByteBudget {
   readonly #limit: number;
-  readonly #held: Record<Tier, number> = { unbounded: 0, medium: 0, large: 0 };
-  readonly #claims: Record<Claim["tier"], Claim[]> = { medium: [], large: [] };
+  readonly #buffered: Record<Tier, number> = { unbounded: 0, medium: 0, large: 0 };
+  readonly #waiters: Record<RoomRequest["tier"], RoomRequest[]> = { medium: [], large: [] };
   #isGrantDue = false;
 
   constructor(limit: number) {
@@ -39,70 +39,71 @@ export class ByteBudget {
     return Math.ceil(size / (1 - reservedShare));
   }
 
-  get held(): number {
-    return this.#held.unbounded + this.#held.medium + this.#held.large;
+  get buffered(): number {
+    return this.#buffered.unbounded + this.#buffered.medium + this.#buffered.large;
   }
 
   /** Whether a new body must be refused, since even leaving it unread would take too much. */
   isExhaustedFor(size: number): boolean {
-    return this.held > this.#limit * (ceilingInLimits - (size > smallBytes ? reservedShare : 0));
+    return this.buffered > this.#limit * (ceilingInLimits - (size > smallBytes ? reservedShare : 0));
   }
 
   /** Whether giving up bytes of this tier would spare another request a wait or a refusal. */
   wants(tier: Tier): boolean {
-    return (tier !== "unbounded" && this.#hasClaims) || this.held > (this.#limit * ceilingInLimits) / 2;
+    return (tier !== "unbounded" && this.#hasWaiters) || this.buffered > (this.#limit * ceilingInLimits) / 2;
   }
 
-  hasRoom(tier: Claim["tier"], bytes: number): boolean {
-    if (tier === "large") return !this.#hasClaims && this.#fits(tier, bytes);
-    const { medium, large } = this.#claims;
+  hasRoom(tier: RoomRequest["tier"], bytes: number): boolean {
+    if (tier === "large") return !this.#hasWaiters && this.#fits(tier, bytes);
+    const { medium, large } = this.#waiters;
     return medium.length === 0 && this.#fits(tier, bytes) && (large.length === 0 || this.#isReserved(bytes));
   }
 
   add(tier: Tier, bytes: number): void {
-    this.#held[tier] += bytes;
+    this.#buffered[tier] += bytes;
     if (bytes < 0) this.#grantSoon();
   }
 
-  enqueue(claim: Claim): void {
-    const claims = this.#claims[claim.tier];
-    claims.splice(claims.findLastIndex(({ turn }) => turn <= claim.turn) + 1, 0, claim);
+  enqueue(waiter: RoomRequest): void {
+    const waiters = this.#waiters[waiter.tier];
+    waiters.splice(waiters.findLastIndex(({ turn }) => turn <= waiter.turn) + 1, 0, waiter);
     this.#grantSoon();
   }
 
-  withdraw(claim: Claim): void {
-    const claims = this.#claims[claim.tier];
-    claims.splice(claims.indexOf(claim), 1);
+  withdraw(waiter: RoomRequest): void {
+    const waiters = this.#waiters[waiter.tier];
+    waiters.splice(waiters.indexOf(waiter), 1);
     this.#grantSoon();
   }
 
-  get #hasClaims(): boolean {
-    return this.#claims.medium.length + this.#claims.large.length > 0;
+  get #hasWaiters(): boolean {
+    return this.#waiters.medium.length + this.#waiters.large.length > 0;
   }
 
-  #fits(tier: Claim["tier"], bytes: number): boolean {
-    const { medium, large } = this.#held;
+  #fits(tier: RoomRequest["tier"], bytes: number): boolean {
+    const { medium, large } = this.#buffered;
     const fitsTier = tier === "medium" || large + bytes <= this.#limit * (1 - reservedShare);
     return fitsTier && medium + large + bytes <= this.#limit;
   }
 
   /** Within their own share, medium bodies pass a large one that waits. */
   #isReserved(bytes: number): boolean {
-    return this.#held.medium + bytes <= this.#limit * reservedShare;
+    return this.#buffered.medium + bytes <= this.#limit * reservedShare;
   }
 
   // Not at once, because a reply that has just been gathered is counted again while its caller reads it.
   #grantSoon(): void {
-    if (this.#isGrantDue || !this.#hasClaims) return;
+    if (this.#isGrantDue || !this.#hasWaiters) return;
     this.#isGrantDue = true;
     setImmediate(() => {
       this.#isGrantDue = false;
-      for (let claim = this.#next(); claim; claim = this.#next()) this.#claims[claim.tier].shift()?.grant();
+      for (let waiter = this.#next(); waiter; waiter = this.#next())
+        this.#waiters[waiter.tier].shift()?.grant();
     });
   }
 
-  #next(): Claim | undefined {
-    const [medium, large] = [this.#claims.medium[0], this.#claims.large[0]];
+  #next(): RoomRequest | undefined {
+    const [medium, large] = [this.#waiters.medium[0], this.#waiters.large[0]];
     const isLargeFirst = large !== undefined && !(medium && medium.turn < large.turn);
     if (isLargeFirst && this.#fits("large", large.bytes)) return large;
     const mayGo = medium && (!isLargeFirst || this.#isReserved(medium.bytes));

@@ -1,3 +1,5 @@
+// Searches JSON that has not been parsed.
+
 const reach = 64;
 
 /** Whether `text` is anywhere followed by what `pattern` matches. Only the bytes just after each `text` are decoded. */

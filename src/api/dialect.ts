@@ -2,6 +2,7 @@
 
 import type { ErrorDetails } from "../faults/fault.ts";
 import type { BodyIndex } from "./body-index.ts";
+import { type EngineError, errorIn } from "./engine-error.ts";
 
 export type Usage = Readonly<Record<string, unknown>>;
 
@@ -23,7 +24,11 @@ export interface Dialect {
   readonly token: RegExp;
   /** The member in which an event holds a whole reply. */
   readonly envelope?: string;
+  /** Set where the reply to a batch is an array of replies. */
+  readonly listsReplies?: true;
 
+  errorIn(reply: BodyIndex): EngineError | undefined;
+  usageIn(reply: BodyIndex): Usage;
   errorBody(error: ErrorDetails, status: number): object;
   errorEvent(error: ErrorDetails, status: number): string;
   /** In the words of chat: `length`, `stop` and so on. */
@@ -82,6 +87,8 @@ export function detailedUsage(
 export const openAi: Dialect = {
   notable: notableWith(),
   token: /data:/,
+  errorIn,
+  usageIn: (reply) => (reply.value("usage") ?? {}) as Usage,
   errorBody: (error) => ({ error }),
   errorEvent: (error) => `data: ${JSON.stringify({ error })}\n\n`,
   finishReason(reply) {

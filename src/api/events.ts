@@ -1,9 +1,11 @@
 // Server-sent events. Text here is latin1, one character per byte, so nothing is ever decoded.
 
 import { BodyIndex } from "./body-index.ts";
+import { BufferedBytes } from "./buffered-bytes.ts";
 import type { ByteBudget } from "./byte-budget.ts";
-import { HeldBytes } from "./held-bytes.ts";
-import { type EngineError, ifReadable, type ReplyReader, readObject } from "./replies.ts";
+import type { Dialect } from "./dialect.ts";
+import type { EngineError } from "./engine-error.ts";
+import { ifReadable, type ReplyReader, readObject } from "./replies.ts";
 
 const newline = 0x0a;
 const carriageReturn = 0x0d;
@@ -12,7 +14,7 @@ const carriageReturn = 0x0d;
 export class EventFramer {
   readonly #budget: ByteBudget;
   readonly #limit: number;
-  #partial: HeldBytes | undefined;
+  #partial: BufferedBytes | undefined;
 
   constructor(budget: ByteBudget, limit: number) {
     this.#budget = budget;
@@ -21,16 +23,16 @@ export class EventFramer {
 
   /** The events that this chunk completes, or undefined when an event is too large to hold. */
   push(chunk: Buffer): string | undefined {
-    const held = this.#partial?.bytes;
-    const end = endOfLastEvent(chunk, held);
+    const before = this.#partial?.bytes;
+    const end = endOfLastEvent(chunk, before);
     const events = end > 0 ? this.flush() + chunk.toString("latin1", 0, end) : "";
     if (end === chunk.length) return events;
-    this.#partial ??= new HeldBytes(this.#budget, this.#limit);
+    this.#partial ??= new BufferedBytes(this.#budget, this.#limit);
     return this.#partial.append(chunk.subarray(end)) === "too large" ? undefined : events;
   }
 
   /** The unfinished event, while it waits for memory and no more should be pushed. */
-  get waiting(): HeldBytes | undefined {
+  get waiting(): BufferedBytes | undefined {
     return this.#partial?.isWaiting ? this.#partial : undefined;
   }
 
@@ -44,12 +46,13 @@ export class EventFramer {
   }
 }
 
-function endOfLastEvent(chunk: Buffer, held: Buffer | undefined): number {
+function endOfLastEvent(chunk: Buffer, before: Buffer | undefined): number {
   for (let at = chunk.length - 1; at >= 0; at--) {
     if (chunk[at] !== newline) continue;
-    const before = at >= 1 ? chunk[at - 1] : held?.at(-1);
-    if (before === newline) return at + 1;
-    if (before === carriageReturn && (at >= 2 ? chunk[at - 2] : held?.at(at - 2)) === newline) return at + 1;
+    const previous = at >= 1 ? chunk[at - 1] : before?.at(-1);
+    if (previous === newline) return at + 1;
+    if (previous === carriageReturn && (at >= 2 ? chunk[at - 2] : before?.at(at - 2)) === newline)
+      return at + 1;
   }
   return 0;
 }
@@ -62,6 +65,13 @@ export interface EventBatch {
   /** What ended the stream, if anything did. Later events are dropped. */
   readonly end?: "done" | "malformed" | (EngineError & { readonly json: Buffer });
 }
+
+/** What should end a stream, as a caller would name it. */
+export const endingOf = ({ lastEvents }: Dialect): string => String(lastEvents?.[0] ?? "[DONE]");
+
+/** Whether what is left at the end of a stream is a whole event that only lacks its blank line. */
+export const isWholeEvent = (rest: string, { lastEvents }: Dialect): boolean =>
+  lastEvents ? rest.endsWith("}") : /^data: ?\[DONE\]$/.test(rest);
 
 const blankLine = /\n\r?\n/g;
 const dataLine = /^data: ?([^\r\n]*)/m;

@@ -5,7 +5,7 @@ import { z } from "zod";
 import { Fault } from "../faults/fault.ts";
 import { type Problem, problem } from "../faults/problem.ts";
 import type { BodyIndex, Edits } from "./body-index.ts";
-import type { LegContent, Obstacle } from "./generation.ts";
+import type { LegContent, UnsplittableReason } from "./generation.ts";
 
 // Far above any vocabulary in use.
 const largestTokenId = 2 ** 20;
@@ -92,7 +92,11 @@ export function stopsOf({ stop, stop_sequences }: Fields): readonly string[] | u
 }
 
 /** What makes vLLM's sampling parameters unsafe to split, if anything does. */
-export function samplingObstacle(body: BodyIndex, values: Fields, within = ""): Obstacle | undefined {
+export function unsplittableSampling(
+  body: BodyIndex,
+  values: Fields,
+  within = "",
+): UnsplittableReason | undefined {
   if (values.use_beam_search) return { reason: "beam_search", field: "use_beam_search", got: true };
   if ((values.n ?? 1) > 1) return { reason: "several_choices", field: `${within}n`, got: values.n };
   if (values.truncate_prompt_tokens === -1) {
@@ -111,3 +115,7 @@ export function oneToken(stopIds: LegContent["stopIds"]): Edits {
 }
 
 export const notStreamed = { stream: false, stream_options: undefined };
+
+/** As an engine reads a flag that the proxy has not checked. */
+export const isTrue = (value: unknown): boolean =>
+  ["true", "1", "yes", "on"].includes(String(value).toLowerCase());

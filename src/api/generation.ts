@@ -5,7 +5,7 @@ import type { BodyIndex, Edits } from "./body-index.ts";
 import type { Dialect } from "./dialect.ts";
 
 /** Why a request is not split. Each is a metric label and a value of `x-pd-fallback`. */
-export const unsplittable = {
+const reasons = {
   several_choices: { is: "which asks for several choices", fix: "Send one request per choice." },
   several_prompts: { is: "which holds several prompts", fix: "Send one request per prompt." },
   beam_search: { is: "which drops the transfer parameters", fix: "Turn beam search off." },
@@ -27,22 +27,22 @@ export const unsplittable = {
   },
 } as const;
 
-export interface Obstacle {
-  readonly reason: keyof typeof unsplittable;
+export interface UnsplittableReason {
+  readonly reason: keyof typeof reasons;
   readonly field: string;
   readonly got: unknown;
 }
 
-export function obstacleProblem({ reason, field, got }: Obstacle): Problem {
-  return problem(field, got, "a request that one KV transfer can serve", unsplittable[reason]);
+export function unsplittableProblem({ reason, field, got }: UnsplittableReason): Problem {
+  return problem(field, got, "a request that one KV transfer can serve", reasons[reason]);
 }
 
 /** What one request asks for. */
-export interface Reading {
+export interface ParsedRequest {
   readonly stream: boolean;
   /** The room that the answer needs in the context. */
   readonly tokensNeeded: number;
-  readonly obstacle?: Obstacle | undefined;
+  readonly unsplittable?: UnsplittableReason | undefined;
   /** The prompts, where they come as a list. */
   readonly batch?: { readonly field: string; readonly size: number } | undefined;
   readonly stops?: readonly string[];
@@ -59,7 +59,7 @@ export interface Reading {
   readonly isBackground?: boolean | undefined;
 }
 
-export interface Generation extends Reading {
+export interface GenerationSpec extends ParsedRequest {
   readonly api: GenerationApi;
   /** Undefined asks for an engine's base model. */
   readonly model: string | undefined;
@@ -87,6 +87,8 @@ export interface GenerationApi {
   readonly lengthFinish: "sure" | "likely" | "unsure";
   /** The most tokens that the engine is taken to add to a prompt's own. */
   readonly templateTokens: number;
+  /** The members that hold the prompt, in the order in which the engine joins them. */
+  readonly promptKeys: readonly string[];
   /** Set where the engine makes the prompt with its chat template. */
   readonly isChat?: true;
   /** Set where the engine takes neither its request id nor its rank from headers, and stores by that id. */
@@ -95,7 +97,7 @@ export interface GenerationApi {
   readonly refusalKeepsKv?: true;
 
   /** Checks the fields that the proxy decides on, or that the prefill engine never sees. */
-  read(body: BodyIndex): Reading;
+  read(body: BodyIndex): ParsedRequest;
   /** Never throws for a body that `read` has passed. */
   edits(body: BodyIndex, leg: LegContent): Edits;
   /** Where a ready-made leg has its parameters, if not only at the top level. */
@@ -105,4 +107,10 @@ export interface GenerationApi {
 export function modelOf(body: BodyIndex): string | undefined {
   const model = body.value("model");
   return typeof model === "string" && model !== "" ? model : undefined;
+}
+
+/** As in vLLM, lower goes first. A value that is no number is the engine's to read or refuse. */
+export function priorityOf(body: BodyIndex, header: string | undefined): number {
+  const priority = Number(header ?? body.raw("priority")?.toString("latin1", 0, 32));
+  return Number.isFinite(priority) ? priority : 0;
 }

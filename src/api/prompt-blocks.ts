@@ -4,7 +4,7 @@ import type { BodyIndex } from "./body-index.ts";
 import { findMedia } from "./prompt-media.ts";
 import { hashSample, hashSpan } from "./span-hash.ts";
 
-// Each list covers every API, and fixes the order whatever the body's own is.
+// Each list fixes the order, whatever the body's own is.
 
 /** A difference in any of these leaves two prompts nothing in common. */
 const settingKeys = [
@@ -19,17 +19,6 @@ const settingKeys = [
 ];
 /** So does one in these, which also take up tokens. */
 const preambleKeys = ["tools", "documents"];
-const contentKeys = [
-  "system",
-  "instructions",
-  "image_data",
-  "messages",
-  "input",
-  "prompt",
-  "text",
-  "token_ids",
-  "input_ids",
-];
 
 /** An image counts as about a thousand tokens of text. */
 const mediaSize = 4096;
@@ -65,9 +54,9 @@ export class Prompt {
   readonly #pieces: Piece[];
   #blocks: number[] | undefined;
 
-  constructor(body: BodyIndex) {
+  constructor(body: BodyIndex, promptKeys: readonly string[]) {
     this.#body = body.bytes;
-    this.#pieces = piecesOf(body);
+    this.#pieces = piecesOf(body, promptKeys);
     this.size = this.#pieces.reduce((sum, { size }) => sum + size, 0);
   }
 
@@ -78,7 +67,7 @@ export class Prompt {
   }
 }
 
-function piecesOf(body: BodyIndex): Piece[] {
+function piecesOf(body: BodyIndex, promptKeys: readonly string[]): Piece[] {
   const pieces: Piece[] = [];
   settingKeys.forEach((key, position) => {
     const member = body.member(key);
@@ -88,7 +77,7 @@ function piecesOf(body: BodyIndex): Piece[] {
     const member = body.member(key);
     if (member) pieces.push(piece("whole", member.valueStart, member.end));
   }
-  for (const key of contentKeys) {
+  for (const key of promptKeys) {
     const member = body.member(key);
     if (!member) continue;
     const { valueStart, end } = member;

@@ -29,3 +29,10 @@ export function mayNameRemoteMedia(body: Buffer): boolean {
     isFollowedBy(body, "\\u00", /^(75|72|6c)/i)
   );
 }
+
+// Keys under which a few bytes stand for many tokens, and escaped letters, which could spell such a key.
+const expands =
+  /"(\w*(image|audio|video|embeds)\w*|file|features|content_parts|chat_template)"\s*:|\\u00[4-7]/i;
+
+/** Whether the prompt may have more tokens than the body has bytes. */
+export const mayExpand = (body: Buffer): boolean => expands.test(body.toString("latin1"));

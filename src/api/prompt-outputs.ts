@@ -76,3 +76,14 @@ function readRows(json: Buffer) {
   const layout = bytes.toString("latin1", headerAt, rowsAt).replace(/\(\d+|\s/g, "");
   return { bytes, rows: bytes.subarray(rowsAt), layout };
 }
+
+/** The objects of a prefill's reply that the answer needs, by their prompt's place in the batch. */
+export function promptOutputsIn(
+  objects: readonly BodyIndex[],
+  isList: boolean,
+  needsAll: boolean | undefined,
+) {
+  const needed = [...objects.entries()].filter(([, object]) => needsAll || hasRoutedExperts(object));
+  const groups = Map.groupBy(needed, ([position, object]) => (isList ? position : indexOf(object)));
+  return (index: number): BodyIndex[] => groups.get(index)?.map(([, object]) => object) ?? [];
+}

@@ -3,15 +3,8 @@
 import { Fault } from "../faults/fault.ts";
 import { BodyIndex, itemsOf } from "./body-index.ts";
 import type { Dialect, PrefillUsage, Usage } from "./dialect.ts";
-
-/** An error that an engine reported. */
-export interface EngineError {
-  readonly status: number | undefined;
-  readonly type: unknown;
-  readonly message: string;
-  /** Set where it is the proxy that found the reply wrong. Completes "The decode engine NAME …". */
-  readonly finding?: string;
-}
+import type { EngineError } from "./engine-error.ts";
+import { errorIn } from "./engine-error.ts";
 
 export interface PrefillReply extends PrefillUsage {
   readonly finishReason: string | undefined;
@@ -28,50 +21,24 @@ export function ifReadable<Result>(read: () => Result): Result | undefined {
   }
 }
 
-// Quotes inside a string are escaped, so generated text cannot match.
-const abortedPattern = /"finish_reason"\s*:\s*"(abort|error)"/;
-
-export function errorIn(reply: BodyIndex): EngineError | undefined {
-  const nested = reply.value("error");
-  if (nested) return describeError(typeof nested === "object" ? nested : { message: nested });
-  const type = reply.value("type");
-  if (type === "error" || reply.value("object") === "error") {
-    return describeError({ code: reply.value("code"), type, message: reply.value("message") });
-  }
-  if (type === "response.failed") return describeError(reply.object("response")?.value("error") ?? {});
-  // SGLang's own API.
-  const finish = reply.object("meta_info")?.value("finish_reason") as Record<string, unknown> | undefined;
-  if (finish?.type === "abort") return describeError({ ...finish, code: finish.status_code });
-  const reason = abortedPattern.exec(reply.raw("choices")?.toString("latin1") ?? "")?.[1];
-  return reason
-    ? describeError({ message: `The generation ended with finish_reason ${reason}.` })
-    : undefined;
-}
-
-function describeError({ code, type, message }: { code?: unknown; type?: unknown; message?: unknown }) {
-  const isStatus = typeof code === "number" && Number.isInteger(code) && code >= 400 && code < 600;
-  return { status: isStatus ? code : undefined, type, message: typeof message === "string" ? message : "" };
-}
-
 export function readError(json: Buffer): EngineError | undefined {
   return ifReadable(() => errorIn(new BodyIndex(json)));
 }
 
 export function readPrefillReply(dialect: Dialect, reply: BodyIndex): PrefillReply {
-  const { promptTokens, cachedTokens, writtenTokens } = dialect.readUsage(usageIn(reply));
+  const { promptTokens, cachedTokens, writtenTokens } = dialect.readUsage(dialect.usageIn(reply));
   const params = reply.raw("kv_transfer_params");
   return { finishReason: dialect.finishReason(reply), promptTokens, cachedTokens, writtenTokens, params };
 }
 
 export function promptTokensIn(reply: BodyIndex, dialect: Dialect): number | undefined {
-  return dialect.readUsage(usageIn((dialect.envelope && reply.object(dialect.envelope)) || reply))
-    .promptTokens;
+  const inner = (dialect.envelope && reply.object(dialect.envelope)) || reply;
+  return dialect.readUsage(dialect.usageIn(inner)).promptTokens;
 }
 
-function usageIn(reply: BodyIndex): Usage {
-  // SGLang's own API.
-  const prompt_tokens = reply.object("meta_info")?.value("prompt_tokens");
-  return (reply.value("usage") ?? { prompt_tokens }) as Usage;
+export function isStoppedBy({ bytes }: BodyIndex, reason: string): boolean {
+  if (!bytes.includes(`"${reason}"`)) return false;
+  return new RegExp(`"stop_(reason|sequence)"\\s*:\\s*"${reason}"`).test(bytes.toString("latin1"));
 }
 
 /** The JSON objects of a reply that was read whole: itself, a batch's items, or a stream's events. */
@@ -93,13 +60,13 @@ export interface ReplyReader {
 }
 
 export function readObject(reply: BodyIndex, reader: ReplyReader, position?: number) {
-  return errorIn(reply) ?? reader.edit?.(reply, position) ?? [reply.bytes];
+  return reader.dialect.errorIn(reply) ?? reader.edit?.(reply, position) ?? [reply.bytes];
 }
 
 /** The pieces to send to the caller, the error that the JSON reports, or undefined if it is unreadable. */
-export function readReply(json: Buffer, reader: ReplyReader, isBatch: boolean) {
+export function readReply(json: Buffer, reader: ReplyReader) {
   return ifReadable((): Buffer[] | EngineError => {
-    if (!isBatch || json[0] !== 0x5b) return readObject(new BodyIndex(json), reader);
+    if (!reader.dialect.listsReplies || json[0] !== 0x5b) return readObject(new BodyIndex(json), reader);
     const pieces: Buffer[] = [Buffer.from("[")];
     for (const [position, item] of objectsIn(json, undefined).entries()) {
       const read = readObject(item, reader, position);
@@ -120,4 +87,12 @@ export function editsForCaller(reply: BodyIndex, dialect: Dialect, prefill?: Par
   const inner = dialect.envelope && reply.object(dialect.envelope);
   if (inner) edits[dialect.envelope] = inner.edited(editsForCaller(inner, dialect, prefill));
   return edits;
+}
+
+export const edited = (reply: BodyIndex, edits: Record<string, unknown>): Buffer[] =>
+  Object.keys(edits).length > 0 ? reply.edit(edits) : [reply.bytes];
+
+/** For a reply that no transfer led to. */
+export function plainReader(dialect: Dialect): ReplyReader {
+  return { dialect, edit: (reply) => edited(reply, editsForCaller(reply, dialect)) };
 }

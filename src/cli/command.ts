@@ -1,3 +1,5 @@
+// What a command is, and its `--help`.
+
 import type { FlagSpec } from "../config/flags.ts";
 import { flagOf } from "../config/settings.ts";
 

@@ -4,11 +4,12 @@ import { Readable } from "node:stream";
 import { request } from "undici";
 import { loadSecrets } from "../config/secrets.ts";
 import type { Serving } from "../config/serving.ts";
-import type { Role } from "../connectors/connector.ts";
+import type { Role } from "../connectors/peer.ts";
 import { explainLog } from "../doctor/logs/explain.ts";
 import { describeFindings } from "../doctor/report.ts";
 import { validateKvTransferParams } from "../index.ts";
-import { SimulatedEngine, type SimulatedEngineOptions } from "../simulator/engine.ts";
+import { SimulatedEngine } from "../simulator/engine.ts";
+import type { SimulatedEngineOptions } from "../simulator/setup.ts";
 import { examineFleet } from "./examine-fleet.ts";
 
 interface StagedFault {

@@ -1,10 +1,12 @@
+// The `demo` command.
+
 import { ConfigError } from "../config/layer.ts";
 import { configFlag, loadSettings } from "../config/load.ts";
 import { loadSecrets } from "../config/secrets.ts";
 import { loadServing, type ServeSettings } from "../config/serving.ts";
 import { optional, settings as serveTable, withDefault } from "../config/settings.ts";
 import { choice, integer } from "../config/values.ts";
-import { type ConnectorName, connectorNames } from "../connectors/registry.ts";
+import { connectorNames, createConnector } from "../connectors/registry.ts";
 import { SimulatedEngine } from "../simulator/engine.ts";
 import { modelName } from "../simulator/model.ts";
 import type { Command } from "./command.ts";
@@ -22,19 +24,6 @@ const table = {
 const demoFlags = {
   fault: optional(choice(faultNames), `Shows a fault and its diagnosis: ${faultNames.join(", ")}`),
   traffic: optional(integer(0, 1000, "RATE"), "Sends the proxy this many requests a second"),
-};
-
-const sideChannel = { remote_host: "0.0.0.0", remote_port: "55five" };
-
-const malformedParams: Record<ConnectorName, object> = {
-  moriio: { remote_host: "127.0.0.1:6301", remote_handshake_port: "tcp://host:5555", notify_port: 61005 },
-  mooncake: { remote_bootstrap_addr: "127.0.0.1:8998/", engine_id: "prefill-0" },
-  nixl: sideChannel,
-  "nixl-push": sideChannel,
-  ascend: sideChannel,
-  "ascend-layerwise": sideChannel,
-  "p2p-nccl": { remote_host: "127.0.0.1", remote_port: 21001 },
-  sglang: { bootstrap_host: "127.0.0.1", bootstrap_port: 8998 },
 };
 
 export const command: Command = {
@@ -74,7 +63,7 @@ export const command: Command = {
     if (fault) await showFault(fault, serving);
     const { settings } = serving;
     return runProxy({
-      ...serving,
+      settings,
       config: { serving, load },
       // Simulated engines need no key, so there is none to lend.
       secrets: loadSecrets(settings, {}),
@@ -102,6 +91,6 @@ A good request:
 ${curl(request)}
 
 A malformed one:
-${curl({ ...request, kv_transfer_params: malformedParams[connector] })}
+${curl({ ...request, kv_transfer_params: createConnector(connector).params.malformedExample })}
 `;
 }

@@ -1,73 +1,88 @@
-// Builds the sources that the settings ask for, and the admin listener. What is not asked for is not loaded.
+// Starts the sources that one pool's settings ask for. What is not asked for is not loaded.
 
-import { isLoopback, loopbackNetworks } from "../address.ts";
+import { loopbackNetworks } from "../address.ts";
 import { loadCluster } from "../config/cluster.ts";
+import type { DiscoverySettings } from "../config/discovery.ts";
 import { rulesFor } from "../config/fleet.ts";
 import { ConfigError } from "../config/layer.ts";
-import type { Secrets } from "../config/secrets.ts";
-import type { ServeSettings, Serving } from "../config/serving.ts";
+import { keyOfRole } from "../config/pool-settings.ts";
+import type { PoolConfig } from "../config/pools.ts";
+import { flagOf } from "../config/settings.ts";
 import { toMs } from "../config/values.ts";
 import { registrationReader } from "../connectors/registration.ts";
-import type { Services } from "../exchange/services.ts";
 import { ListSource } from "../fleet/discovery/list.ts";
 import { Roster } from "../fleet/discovery/roster.ts";
 import type { Source } from "../fleet/discovery/source.ts";
-import { inBackground } from "../telemetry/background.ts";
-import type { History } from "../telemetry/history.ts";
-import type { Logger } from "../telemetry/log.ts";
-import { listen } from "./listen.ts";
+import type { Pool } from "../pool/pool.ts";
 
 export interface Discovery {
-  readonly configured: ListSource;
-  /** Present with an admin port. */
-  readonly admin: { readonly url: string; readonly history: History } | undefined;
+  /** The two lists that the operator edits. */
+  readonly lists: { readonly config: ListSource; readonly admin: ListSource };
   /** Leaves the fleet as it is, and frees the ports. */
   stop(): void;
 }
 
 export async function startDiscovery(
-  { settings, listings }: Serving,
-  services: Services,
-  secrets: Secrets,
+  pool: Pool,
+  config: PoolConfig,
+  shared: DiscoverySettings,
 ): Promise<Discovery> {
-  const { fleet, connector, logger } = services;
-  const roster = new Roster(fleet, rulesFor(connector), logger);
-  const lists = { config: new ListSource("config", listings), admin: new ListSource("admin") };
-  const dynamic = await Promise.all([kubernetes, dns, registration].map((build) => build(settings, logger)));
+  const roster = new Roster(pool.fleet, rulesFor(pool.connector), pool.logger);
+  const lists = { config: new ListSource("config", config.listings), admin: new ListSource("admin") };
+  const dynamic = await Promise.all([
+    kubernetes(pool, config, shared),
+    dns(pool, config),
+    registration(pool, config),
+  ]);
   const sources = [lists.config, lists.admin, ...dynamic.filter((source) => source !== undefined)];
+  const stop = () => {
+    for (const source of sources) source.stop();
+  };
   await Promise.all(sources.map((source) => source.start(roster.reporterFor(source.name)))).catch((error) => {
+    stop();
     throw new ConfigError(error.message);
   });
-  const admin = await startAdmin(settings, services, lists, secrets);
-  return {
-    configured: lists.config,
-    admin,
-    stop() {
-      for (const source of sources) source.stop();
-      inBackground(admin?.close(), logger);
-    },
-  };
+  return { lists, stop };
 }
 
-async function kubernetes(settings: ServeSettings, logger: Logger): Promise<Source | undefined> {
-  const { prefill_selector: prefill, decode_selector: decode } = settings;
-  if (!prefill && !decode) return undefined;
-  const { KubernetesSource } = await import("../fleet/discovery/kubernetes/kubernetes.ts");
-  const cluster = loadCluster(settings, process.env);
-  logger.info({ api: cluster.url, namespace: cluster.namespace, prefill, decode }, "watching pods");
-  return new KubernetesSource(cluster, { prefill, decode }, logger);
-}
-
-async function dns(settings: ServeSettings, logger: Logger): Promise<Source | undefined> {
-  const names = (["prefill", "decode"] as const).flatMap((role) =>
-    settings[`${role}_dns`].map((entry) => ({ role, entry })),
+async function kubernetes(
+  { options, logger }: Pool,
+  { roles, settings }: PoolConfig,
+  shared: DiscoverySettings,
+): Promise<Source | undefined> {
+  const selectors = new Map(
+    roles.flatMap((role) => {
+      const selector = settings[`${keyOfRole(role)}_selector`];
+      return selector ? [[role, selector] as const] : [];
+    }),
   );
+  if (selectors.size === 0) return undefined;
+  const { KubernetesSource } = await import("../fleet/discovery/kubernetes/kubernetes.ts");
+  const cluster = loadCluster({ ...shared, namespace: settings.namespace }, process.env);
+  logger.info(
+    { api: cluster.url, namespace: cluster.namespace, ...Object.fromEntries(selectors) },
+    "watching pods",
+  );
+  return new KubernetesSource(cluster, selectors, options.clock, logger);
+}
+
+async function dns(
+  { options, logger }: Pool,
+  { label, roles, settings }: PoolConfig,
+): Promise<Source | undefined> {
+  const names = roles.flatMap((role) => {
+    const key = `${keyOfRole(role)}_dns` as const;
+    return settings[key].map((entry) => ({ role, entry, setting: label ? key : flagOf(key) }));
+  });
   if (names.length === 0) return undefined;
   const { DnsSource } = await import("../fleet/discovery/dns.ts");
-  return new DnsSource(names, toMs(settings.dns_interval), logger);
+  return new DnsSource(names, toMs(settings.dns_interval), options.clock, logger);
 }
 
-async function registration(settings: ServeSettings, logger: Logger): Promise<Source | undefined> {
+async function registration(
+  { options: { clock }, logger }: Pool,
+  { settings }: PoolConfig,
+): Promise<Source | undefined> {
   const { registration_port: port, registration_host: host, registration_allow: allowed } = settings;
   const read = registrationReader(settings.connector, settings.transfer_mode);
   if (port === undefined || !read) return undefined;
@@ -79,24 +94,7 @@ async function registration(settings: ServeSettings, logger: Logger): Promise<So
     allowedNetworks,
     read,
     ttlMs: toMs(settings.registration_ttl),
+    clock,
     logger,
   });
-}
-
-async function startAdmin(
-  { admin_port: port, admin_host: host, admin_token: token }: ServeSettings,
-  services: Services,
-  lists: { config: ListSource; admin: ListSource },
-  secrets: Secrets,
-) {
-  if (port === undefined) return undefined;
-  const { createAdminServer } = await import("../server/admin/admin.ts");
-  const { History } = await import("../telemetry/history.ts");
-  const history = new History(() => services.admission.queued);
-  // The certificate is for the proxy's public name, which a caller on loopback does not use.
-  const tls = isLoopback(host) ? undefined : secrets.tls;
-  const app = createAdminServer({ ...services, lists, history, host, token, tls });
-  const url = await listen(app, { host, port, isTls: tls !== undefined, flagPrefix: "--admin-" });
-  services.logger.info({ url }, "admin listening");
-  return { url, history, close: () => app.close() };
 }

@@ -1,3 +1,5 @@
+// The `doctor` command.
+
 import { configFlag } from "../config/load.ts";
 import { loadSecrets } from "../config/secrets.ts";
 import { loadServing } from "../config/serving.ts";

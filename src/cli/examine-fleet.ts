@@ -1,22 +1,22 @@
 // Builds as much of a proxy as `doctor` needs, and takes it down again.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import { pino } from "pino";
 import { ByteBudget } from "../api/byte-budget.ts";
+import { pollUntil, sleep } from "../clock.ts";
 import type { Secrets } from "../config/secrets.ts";
 import type { Serving } from "../config/serving.ts";
 import { toMs } from "../config/values.ts";
 import { exitCodeFor } from "../doctor/finding.ts";
-import { describeFleet, fleetAsJson } from "../doctor/fleet/describe.ts";
+import { describePools, poolsAsJson } from "../doctor/fleet/describe.ts";
 import { examine } from "../doctor/fleet/examine.ts";
 import { describeFindings, findingsAsJson } from "../doctor/report.ts";
-import type { Services } from "../exchange/services.ts";
+import { aboutPool } from "../pool/availability.ts";
 import { Access } from "../server/access.ts";
 import { callbackRoute } from "../server/routes.ts";
 import { createServer } from "../server/server.ts";
-import { startDiscovery } from "./discovery.ts";
 import { listen } from "./listen.ts";
-import { buildServices } from "./services.ts";
+import { RunningPool } from "./running-pool.ts";
+import { buildServices, type PoolContext } from "./services.ts";
 
 // Long enough to tell a hang, and short enough that two in a row leave a run within half a minute.
 const defaultBudgetSeconds = 12;
@@ -31,62 +31,70 @@ export interface FleetReport {
   readonly exitCode: number;
 }
 
-async function waitWhile(condition: () => boolean, limitMs: number): Promise<void> {
-  const deadline = performance.now() + limitMs;
-  while (condition() && performance.now() < deadline) await sleep(20);
-}
-
 export async function examineFleet(
   serving: Serving,
   secrets: Secrets,
   progress: (line: string) => void,
 ): Promise<FleetReport> {
   const budget = serving.settings.first_token_timeout ?? defaultBudgetSeconds;
-  // The ports of a proxy that is serving are left to it.
-  const settings = { ...serving.settings, admin_port: undefined, first_token_timeout: budget };
-  const { connector } = serving;
+  const settings = { ...serving.settings, first_token_timeout: budget };
   const bodyBudget = new ByteBudget(settings.max_held_bytes);
-  const log = { logger: pino({ level: "silent" }), dropped: () => 0 };
-  const services = buildServices({ settings, secrets, connector }, bodyBudget, log);
-  const { fleet, watchdog } = services;
+  const services = buildServices(settings, bodyBudget, {
+    logger: pino({ level: "silent" }),
+    dropped: () => 0,
+  });
+  const { clock, watchdog } = services;
+  const context = { services, settings, secrets };
+  const running = serving.pools.map((config) => new RunningPool(context, config));
 
   progress("Checking that the engines answer");
-  const discovery = await startDiscovery({ ...serving, settings }, services, secrets);
-  const listener =
-    connector.order === "decode first"
-      ? await listenForCallbacks(serving, services, secrets, bodyBudget)
-      : undefined;
-  await Promise.all([fleet.start(), settings.registration_port !== undefined && sleep(registrationMs)]);
-  const isPending = () =>
-    fleet.engines.length === 0 ||
-    fleet.engines.some(({ outage, reason }) => outage && reason.endsWith("health check yet"));
-  await waitWhile(isPending, healthMs + 1000 * (connector.healthSeconds ?? 0));
-
-  const checks = settings.skip_link_checks ? "none" : settings.probe ? "risky" : "safe";
-  const examiner = { services, authorization: secrets.engineAuthorization };
-  const { reports, findings } = await examine(examiner, { checks, budgetMs: toMs(budget), progress });
+  await Promise.all(running.map((each) => each.discover(settings)));
+  const isCalledBack = serving.pools.some(({ connector }) => connector.order.kind === "decode first");
+  const listener = isCalledBack ? await listenForCallbacks(context, bodyBudget) : undefined;
+  const examinations = await Promise.all(
+    running.map(async ({ pool, config: { settings: own, connector } }) => {
+      const { engines } = pool.fleet;
+      await Promise.all([
+        pool.fleet.start(),
+        own.registration_port !== undefined && sleep(clock, registrationMs),
+      ]);
+      const isChecked = () => engines.length > 0 && engines.every(({ health }) => health.isChecked);
+      await pollUntil(clock, isChecked, healthMs + connector.server.slowestHealthMs(undefined));
+      const checks = own.skip_link_checks ? "none" : own.probe ? "risky" : "safe";
+      const deps = { services, pool, authorization: secrets.engineAuthorization };
+      return examine(deps, {
+        checks,
+        budgetMs: toMs(budget),
+        progress: (line) => progress(aboutPool(pool, line)),
+      });
+    }),
+  );
+  const findings = examinations.flatMap(({ pool, findings }) =>
+    findings.map((each) => ({ ...each, pool: pool.options.label })),
+  );
   const report = {
-    text: describeFleet(services, reports) + describeFindings(findings, "No fault found."),
-    json: findingsAsJson(findings, fleetAsJson(services, reports)),
+    text: describePools(examinations) + describeFindings(findings, "No fault found."),
+    json: findingsAsJson(findings, poolsAsJson(examinations)),
     exitCode: exitCodeFor(findings),
   };
 
-  await waitWhile(() => watchdog.size > 0, 1000);
-  if (watchdog.size > 0 && connector.fragileDecode) {
+  await pollUntil(clock, () => watchdog.size === 0, 1000);
+  for (const { pool } of running) {
+    const isIdle = () => pool.fleet.engines.every((engine) => engine.isIdle);
+    if (isIdle() || !pool.connector.kv.fragile) continue;
     progress(
       "A check is still queued on a decode engine. Closing it could crash that engine, so this waits for it.",
     );
-    await waitWhile(() => watchdog.size > 0, services.deadlines.kvHold);
+    await pollUntil(clock, isIdle, pool.holdOf().ms);
   }
-  discovery.stop();
-  await Promise.all([listener?.close(), fleet.stop()]);
+  for (const { discovery } of running) discovery?.stop();
+  await Promise.all([listener?.close(), ...running.map((each) => each.stop())]);
   return report;
 }
 
+/** The ports of a proxy that is serving are left to it, unless the engines are told to call one of them. */
 async function listenForCallbacks(
-  { settings }: Serving,
-  services: Services,
-  { tls }: Secrets,
+  { services, settings, secrets: { tls } }: PoolContext,
   bodyBudget: ByteBudget,
 ) {
   const access = new Access({

@@ -1,3 +1,5 @@
+// The `explain` command.
+
 import { createReadStream } from "node:fs";
 import { readFlags } from "../config/flags.ts";
 import { ConfigError } from "../config/layer.ts";

@@ -1,11 +1,15 @@
+// The `guard` command.
+
 import { engines } from "../config/engines.ts";
 import { ConfigError } from "../config/layer.ts";
-import { configFlag, loadSettings } from "../config/load.ts";
+import { checkSettings, configFlag, loadSettings } from "../config/load.ts";
+import { poolSettings } from "../config/pool-settings.ts";
 import { loadSecrets } from "../config/secrets.ts";
 import { proxySettings } from "../config/settings.ts";
 import { choice } from "../config/values.ts";
 import { connectorNames, createConnector } from "../connectors/registry.ts";
 import { toSpec } from "../fleet/discovery/merge.ts";
+import { defaultPoolName } from "../pool/pool.ts";
 import type { Command } from "./command.ts";
 import { runProxy } from "./run.ts";
 
@@ -36,10 +40,18 @@ and forwards a sound one unchanged.`,
     const [entry, ...others] = settings.engine;
     if (!entry || others.length > 0)
       throw new ConfigError("A guard stands in front of one engine. Give --engine URL once.");
+    const { connector, transfer_mode, kv_hold_timeout, leg: role } = settings;
+    const defaults = checkSettings(poolSettings, { values: { name: defaultPoolName }, locate: String });
+    const pool = {
+      label: undefined,
+      connector: createConnector(connector, transfer_mode),
+      roles: [role],
+      settings: { ...defaults, policy: "least_load" as const, kv_hold_timeout },
+      listings: [],
+    };
     return runProxy({
-      settings: { ...settings, policy: "least_load", dispatch: "sequential", callback_url: undefined },
-      connector: createConnector(settings.connector, settings.transfer_mode),
-      guarded: toSpec(settings.leg, { url: entry.url, name: entry.name }),
+      settings: { ...settings, callback_url: undefined },
+      guarded: { pool, engine: { ...toSpec(role, { url: entry.url, name: entry.name }), role } },
       secrets: loadSecrets(settings, process.env),
     });
   },

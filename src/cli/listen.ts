@@ -1,3 +1,5 @@
+// Opens a port, or says which flag to change.
+
 import type { AddressInfo } from "node:net";
 import type { FastifyInstance } from "fastify";
 import { hostAndPort } from "../address.ts";

@@ -1,4 +1,6 @@
 #!/usr/bin/env node
+// The program's entry point: chooses a command and runs it.
+
 import { createRequire } from "node:module";
 import { ConfigError } from "../config/layer.ts";
 import { helpFor } from "./command.ts";

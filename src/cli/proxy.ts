@@ -2,39 +2,33 @@
 
 import { isLoopback } from "../address.ts";
 import { ByteBudget } from "../api/byte-budget.ts";
-import type { Loaded } from "../config/load.ts";
+import type { PoolConfig } from "../config/pools.ts";
 import type { Secrets } from "../config/secrets.ts";
-import type { proxySettings } from "../config/settings.ts";
+import type { ServeSettings } from "../config/serving.ts";
 import { toMs } from "../config/values.ts";
-import type { Connector } from "../connectors/connector.ts";
-import { LinkWatch } from "../doctor/links/watch.ts";
-import { PromptWatch } from "../doctor/prompt-watch.ts";
-import { StallWatch } from "../doctor/stall-watch.ts";
-import { warnIfCallbackIsLocal } from "../fleet/advertised.ts";
+import type { Role } from "../connectors/peer.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
+import type { Pool } from "../pool/pool.ts";
 import { Access } from "../server/access.ts";
 import { clientAddressBehind } from "../server/client-address.ts";
 import { OpenFiles } from "../server/open-files.ts";
 import { guardRoutes, serveRoutes } from "../server/routes.ts";
 import { createServer } from "../server/server.ts";
 import { shutDown } from "../server/shutdown.ts";
+import { inBackground } from "../telemetry/background.ts";
 import type { Log } from "../telemetry/log.ts";
-import { startTracing } from "../telemetry/tracing.ts";
-import { startDiscovery } from "./discovery.ts";
+import { startTracing } from "../telemetry/tracing-start.ts";
 import { listen } from "./listen.ts";
 import { type Reloadable, reload } from "./reload.ts";
-import { buildServices } from "./services.ts";
-
-export type ProxySettings = Omit<Loaded<typeof proxySettings>, "prefill" | "decode">;
+import { RunningPool } from "./running-pool.ts";
+import { buildServices, type PoolContext, type ProxySettings } from "./services.ts";
 
 export interface ProxyOptions {
   readonly settings: ProxySettings;
   readonly secrets: Secrets;
-  readonly connector: Connector;
-  /** Where the engines of `serve` and `demo` come from. */
+  /** Where the pools of `serve` and `demo` come from. */
   readonly config?: Reloadable;
-  /** A guard's one engine. */
-  readonly guarded?: EngineSpec;
+  readonly guarded?: { readonly pool: PoolConfig; readonly engine: EngineSpec & { readonly role: Role } };
 }
 
 export interface RunningProxy {
@@ -46,19 +40,24 @@ export interface RunningProxy {
   stop(hurry: AbortSignal): Promise<void>;
 }
 
-export async function startProxy(options: ProxyOptions, log: Log): Promise<RunningProxy> {
+export async function startProxy(
+  { settings, secrets, config, guarded }: ProxyOptions,
+  log: Log,
+): Promise<RunningProxy> {
   const { logger } = log;
-  const { settings, secrets, config, guarded } = options;
   const { host, port, max_body_size: maxBodyBytes } = settings;
   const bodyBudget = new ByteBudget(Math.max(settings.max_held_bytes, ByteBudget.toFit(maxBodyBytes)));
   const tracing = await startTracing(process.env, logger);
   const openFiles = new OpenFiles(logger);
   const allowed = { ...settings, max_in_flight: openFiles.allowInFlight(settings.max_in_flight) };
-  const services = { ...buildServices({ ...options, settings: allowed }, bodyBudget, log), tracing };
-  if (!guarded && options.connector.order === "decode first" && isLoopback(host) && !settings.callback_url)
-    services.fleet.listen({ joined: warnIfCallbackIsLocal });
-  if (guarded) services.fleet.update([{ spec: guarded, sources: ["config"], drain: false }]);
-  const discovery = config && (await startDiscovery(config.serving, services, secrets));
+  const services = { ...buildServices(allowed, bodyBudget, log), tracing };
+  const context = { services, settings, secrets };
+  const running = guarded
+    ? [new RunningPool(context, guarded.pool, true)]
+    : (config?.serving.pools ?? []).map((pool) => new RunningPool(context, pool));
+  if (guarded) running[0]?.pool.fleet.update([{ spec: guarded.engine, sources: ["config"], drain: false }]);
+  if (config) await Promise.all(running.map((each) => each.discover(config.serving.settings)));
+  const admin = config && (await startAdmin(config.serving.settings, context, running));
 
   const access = new Access({
     apiKeys: settings.api_key,
@@ -66,8 +65,7 @@ export async function startProxy(options: ProxyOptions, log: Log): Promise<Runni
     corsOrigins: settings.cors_origin,
     listensOnLoopback: isLoopback(host),
   });
-  const clientAddress = clientAddressBehind(settings.trusted_proxy);
-  const status = { isStopping: false, isGuard: guarded !== undefined };
+  const status = { isStopping: false };
   const app = createServer(
     {
       services,
@@ -76,11 +74,11 @@ export async function startProxy(options: ProxyOptions, log: Log): Promise<Runni
       bodyBudget,
       maxBodyBytes,
       uploadTimeoutMs: toMs(settings.upload_timeout),
-      clientAddress,
-      history: discovery?.admin?.history,
+      clientAddress: clientAddressBehind(settings.trusted_proxy),
+      history: admin?.history,
     },
     {
-      routes: guarded ? guardRoutes(guarded.role) : serveRoutes,
+      routes: guarded ? guardRoutes(guarded.engine.role) : serveRoutes,
       status,
       tls: secrets.tls,
       headerTimeoutMs: toMs(settings.header_timeout),
@@ -89,38 +87,60 @@ export async function startProxy(options: ProxyOptions, log: Log): Promise<Runni
   );
 
   // Checking first means that a caller who waits for the port finds healthy engines usable.
-  await Promise.all([services.fleet.start(), app.ready()]);
+  await Promise.all([...services.pools.map(({ fleet }) => fleet.start()), app.ready()]);
   const url = await listen(app, { host, port, isTls: secrets.tls !== undefined, flagPrefix: "--" });
   services.callbacks.listenOn(url);
-  const linkSettings = config?.serving.settings;
-  const examiner = { services, authorization: secrets.engineAuthorization };
-  const stallWatch = new StallWatch(examiner);
-  const promptWatch = config && new PromptWatch(examiner);
-  const linkWatch =
-    linkSettings && !linkSettings.skip_link_checks
-      ? new LinkWatch(services, { authorization: secrets.engineAuthorization, mayFreeze: linkSettings.probe })
-      : undefined;
-  logger.info({ url, connector: options.connector.name, policy: settings.policy }, "listening");
+  for (const each of running) each.watch();
+  const listed = (read: (config: PoolConfig) => string) =>
+    [...new Set(running.map((each) => read(each.config)))].join(", ");
+  logger.info(
+    {
+      url,
+      connector: listed(({ connector }) => connector.name),
+      policy: listed(({ settings }) => settings.policy),
+    },
+    "listening",
+  );
 
   const plan = {
     delayMs: toMs(settings.shutdown_delay),
     drainMs: toMs(settings.drain_timeout),
-    freePorts: () => discovery?.stop(),
+    freePorts() {
+      for (const { discovery } of running) discovery?.stop();
+      inBackground(admin?.close(), logger);
+    },
   };
   return {
     url,
-    adminUrl: discovery?.admin?.url,
+    adminUrl: admin?.url,
     async reload() {
-      if (config && discovery) await reload(config, discovery.configured, logger);
-      else logger.warn("SIGHUP reloads a fleet, and a guard has none.");
+      if (!config) logger.warn("SIGHUP reloads a fleet, and a guard has none.");
+      else if (status.isStopping) logger.warn("configuration not reloaded, since the proxy is stopping");
+      else await reload(config, running, context);
     },
     async stop(hurry) {
-      linkWatch?.stop();
-      stallWatch.drain();
+      for (const each of running) each.quieten();
       await shutDown(app.server, services, status, plan, hurry);
-      stallWatch.stop();
-      promptWatch?.stop();
+      await Promise.all(running.map((each) => each.stop()));
       await tracing?.stop();
     },
   };
+}
+
+async function startAdmin(
+  { admin_port: port, admin_host: host, admin_token: token }: ServeSettings,
+  { services, secrets }: PoolContext,
+  running: readonly RunningPool[],
+) {
+  if (port === undefined) return undefined;
+  const { createAdminServer } = await import("../server/admin/admin.ts");
+  const { History } = await import("../telemetry/history.ts");
+  const history = new History(() => services.admission.queued);
+  // The certificate is for the proxy's public name, which a caller on loopback does not use.
+  const tls = isLoopback(host) ? undefined : secrets.tls;
+  const listsOf = (pool: Pool) => running.find((each) => each.pool === pool)?.discovery?.lists;
+  const app = createAdminServer({ ...services, listsOf, history, host, token, tls });
+  const url = await listen(app, { host, port, isTls: tls !== undefined, flagPrefix: "--admin-" });
+  services.logger.info({ url }, "admin listening");
+  return { url, history, close: () => app.close() };
 }

@@ -1,3 +1,5 @@
+// Runs a proxy as a process: its signals, its log and its exit.
+
 import { writeFile } from "node:fs/promises";
 import { createLog } from "../telemetry/log.ts";
 import { type ProxyOptions, type RunningProxy, startProxy } from "./proxy.ts";

@@ -1,3 +1,5 @@
+// The `serve` command.
+
 import { configFlag } from "../config/load.ts";
 import { loadSecrets } from "../config/secrets.ts";
 import { loadServing } from "../config/serving.ts";
@@ -29,7 +31,7 @@ Each flag is also a variable (PD_PROXY_MAX_BODY_SIZE) and a key of the file (max
     const load = () => loadServing(table, args, process.env);
     const serving = await load();
     return runProxy({
-      ...serving,
+      settings: serving.settings,
       config: { serving, load },
       secrets: loadSecrets(serving.settings, process.env),
     });

@@ -1,23 +1,32 @@
-// Builds what every request shares.
+// Builds what every request shares, and each pool.
 
 import { ByteBudget } from "../api/byte-budget.ts";
+import { systemClock as clock } from "../clock.ts";
+import type { Loaded } from "../config/load.ts";
+import type { PoolConfig } from "../config/pools.ts";
+import type { Secrets } from "../config/secrets.ts";
+import type { proxySettings } from "../config/settings.ts";
 import { toMs } from "../config/values.ts";
-import type { Connector } from "../connectors/connector.ts";
-import { Callbacks } from "../exchange/callbacks.ts";
-import type { Deadlines, Services } from "../exchange/services.ts";
-import { Watchdog } from "../exchange/watchdog.ts";
-import { Fleet } from "../fleet/fleet.ts";
-import { Links } from "../fleet/links.ts";
-import { Admission } from "../scheduler/admission.ts";
-import { systemClock } from "../scheduler/clock.ts";
-import { RetryBudget } from "../scheduler/retry-budget.ts";
-import { Scheduler } from "../scheduler/scheduler.ts";
+import { Admission } from "../placement/admission.ts";
+import { RetryBudget } from "../placement/retry-budget.ts";
+import { whyNotReady } from "../pool/availability.ts";
+import { Balancer } from "../pool/balancer.ts";
+import { Callbacks } from "../pool/callbacks.ts";
+import { Pool } from "../pool/pool.ts";
+import type { Deadlines, Services } from "../request/services.ts";
+import { Watchdog } from "../request/watchdog.ts";
 import { inBackground } from "../telemetry/background.ts";
 import type { Log } from "../telemetry/log.ts";
 import { Metrics } from "../telemetry/metrics.ts";
-import type { ProxyOptions, ProxySettings } from "./proxy.ts";
 
-function deadlinesFrom(settings: ProxySettings, connector: Connector): Deadlines {
+export type ProxySettings = Omit<Loaded<typeof proxySettings>, "prefill" | "decode" | "policy" | "dispatch">;
+
+/** Whoever builds the services decides which pools they have. */
+export interface OwnServices extends Services {
+  readonly pools: Pool[];
+}
+
+function deadlinesFrom(settings: ProxySettings): Deadlines {
   const { first_token_timeout: firstToken, idle_timeout: idle, request_timeout: request } = settings;
   // Whoever bounds the wait for a first token, and not the prefill, means to bound that too.
   const prefill = settings.prefill_timeout ?? firstToken;
@@ -34,63 +43,76 @@ function deadlinesFrom(settings: ProxySettings, connector: Connector): Deadlines
       request: request !== undefined,
     },
     heartbeat: toMs(settings.heartbeat_interval),
-    kvHold: toMs(settings.kv_hold_timeout ?? connector.holdSeconds),
-    isKvHoldGiven: settings.kv_hold_timeout !== undefined,
   };
 }
 
 export function buildServices(
-  options: ProxyOptions,
+  settings: ProxySettings,
   bodyBudget: ByteBudget,
   log: Pick<Log, "logger" | "dropped">,
-): Services {
-  const { logger } = log;
-  const { settings, secrets, connector } = options;
-  const fleet = new Fleet({
-    connector: options.guarded ? undefined : connector,
-    authorization: secrets.engineAuthorization,
-    ca: secrets.engineCa,
-    connectTimeoutMs: toMs(settings.connect_timeout),
-    maxDetachedLegs: settings.max_detached_legs,
-    logger,
-  });
-  const deadlines = deadlinesFrom(settings, connector);
-  const scheduler = new Scheduler(fleet.engines, {
-    policy: settings.policy,
-    clock: systemClock,
-    queueTimeoutMs: deadlines.queue,
-    kvHoldMs: deadlines.kvHold,
-    localPrefillTokens: options.config?.serving.settings.local_prefill_below ?? 0,
-  });
+): OwnServices {
+  const pools: Pool[] = [];
   const admission = new Admission(settings.max_in_flight, settings.max_queued);
   const replyBudget = new ByteBudget(
     Math.max(settings.max_held_bytes, ByteBudget.toFit(settings.max_reply_size)),
   );
-  const links = new Links(options.config?.serving.settings.trust_transfers === true);
-  const metrics = new Metrics({
-    engines: fleet.engines,
-    links,
-    admission,
-    budgets: [bodyBudget, replyBudget],
-    log,
-  });
-  fleet.listen({ left: (engine) => inBackground(metrics.forget(engine), logger) });
-  fleet.listen({ left: (engine) => links.forget(engine) });
+  const poolStates = () =>
+    pools.map((pool) => ({
+      name: pool.name,
+      label: pool.options.label,
+      engines: pool.fleet.engines,
+      links: pool.links,
+      isReady: () => !whyNotReady(pool),
+    }));
   return {
-    connector,
-    fleet,
-    links,
-    fallsBack: options.config?.serving.settings.fallback === "decode-only",
+    clock,
+    pools,
     admission,
     replyBudget,
-    logger,
-    scheduler,
-    dispatch: settings.dispatch,
+    logger: log.logger,
+    balancer: new Balancer(clock),
     callbacks: new Callbacks(settings.callback_url),
     retryBudget: new RetryBudget(),
-    watchdog: new Watchdog(),
-    deadlines,
+    watchdog: new Watchdog(clock),
+    deadlines: deadlinesFrom(settings),
     maxReplyBytes: settings.max_reply_size,
-    metrics,
+    metrics: new Metrics({ pools: poolStates, admission, budgets: [bodyBudget, replyBudget], log }),
   };
+}
+
+export interface PoolContext {
+  readonly services: OwnServices;
+  readonly settings: ProxySettings;
+  readonly secrets: Secrets;
+}
+
+export function addPool(
+  { services, settings, secrets }: PoolContext,
+  config: PoolConfig,
+  isGuard = false,
+): Pool {
+  const { label, connector, roles, settings: own } = config;
+  const { logger, deadlines, metrics } = services;
+  const pool = new Pool({
+    label,
+    connector,
+    roles,
+    isGuard,
+    clock,
+    logger,
+    authorization: secrets.engineAuthorization,
+    ca: secrets.engineCa,
+    connectTimeoutMs: toMs(settings.connect_timeout),
+    maxDetachedLegs: settings.max_detached_legs,
+    queueTimeoutMs: deadlines.queue,
+    policy: own.policy,
+    localPrefillTokens: own.local_prefill_below,
+    overlapsLegs: own.dispatch === "concurrent",
+    fallsBack: own.fallback === "decode-only",
+    trustsTransfers: own.trust_transfers,
+    kvHoldMs: own.kv_hold_timeout && toMs(own.kv_hold_timeout),
+  });
+  pool.fleet.listen({ left: (engine) => inBackground(metrics.forget(label, engine), logger) });
+  services.pools.push(pool);
+  return pool;
 }

@@ -1,3 +1,5 @@
+// The `doctor --this-host` command.
+
 import { dialled } from "../address.ts";
 import { engineUrl } from "../config/engines.ts";
 import { readFlags } from "../config/flags.ts";
@@ -5,9 +7,9 @@ import { ConfigError } from "../config/layer.ts";
 import { checkSettings } from "../config/load.ts";
 import { optional, withDefault } from "../config/settings.ts";
 import { choice, integer, onOff } from "../config/values.ts";
+import { connectorNames } from "../connectors/registry.ts";
 import { exitCodeFor } from "../doctor/finding.ts";
 import { checkHost } from "../doctor/host/check.ts";
-import { connectorFamilies } from "../doctor/host/connectors.ts";
 import { describeHost, hostAsJson } from "../doctor/host/describe.ts";
 import { observeNetwork } from "../doctor/host/network.ts";
 import { type EngineProcess, engineWithPid, findEngines } from "../doctor/host/processes.ts";
@@ -17,7 +19,7 @@ import type { Command } from "./command.ts";
 const table = {
   this_host: withDefault(onOff, "false", "Check the address that an engine on this host advertises"),
   peer: { ...engineUrl, help: "The engine on the other side of the link" },
-  connector: optional(choice(connectorFamilies), "The engine's connector; otherwise its command line says"),
+  connector: optional(choice(connectorNames), "The engine's connector; otherwise its command line says"),
   pid: optional(integer(1, 2 ** 22, "PID"), "The engine's process; otherwise every engine is checked"),
   json: withDefault(onOff, "false", "Print the result as JSON"),
 };

@@ -1,3 +1,5 @@
+// The garbage collector's settings.
+
 import { executionAsyncResource } from "node:async_hooks";
 import { setFlagsFromString } from "node:v8";
 

@@ -1,11 +1,10 @@
+// The `validate` command.
+
 import { buffer } from "node:stream/consumers";
 import { z } from "zod";
 import { BodyIndex } from "../api/body-index.ts";
 import { JsonSyntaxFault } from "../api/json-scanner.ts";
-import { chat, completions } from "../api/routes/completions.ts";
-import { responses } from "../api/routes/responses.ts";
-import { sglangGenerate } from "../api/routes/sglang.ts";
-import { tokens } from "../api/routes/tokens.ts";
+import { apiOf } from "../api/routes/registry.ts";
 import { readFlags } from "../config/flags.ts";
 import { ConfigError, readNamedFile } from "../config/layer.ts";
 import { checkSettings, type Loaded } from "../config/load.ts";
@@ -27,19 +26,6 @@ const table = {
     "The leg's X-Request-Id, which may embed an address",
   ),
   json: withDefault(onOff, "false", "Print the result as JSON"),
-};
-
-/** The API that a request is for, by a member that gives it away. */
-const apiWith = {
-  messages: chat,
-  prompt: completions,
-  input: responses,
-  text: sglangGenerate,
-  input_ids: sglangGenerate,
-  sampling_params: tokens,
-  model: completions,
-  vllm_xargs: completions,
-  kv_transfer_params: completions,
 };
 
 export const command: Command = {
@@ -71,7 +57,7 @@ function validate(bytes: Buffer, options: Loaded<typeof table>): Validation {
   try {
     const input = new BodyIndex(bytes);
     const protocol = createConnector(connector, transferMode);
-    const api = Object.entries(apiWith).find(([member]) => input.has(member))?.[1];
+    const api = apiOf(input);
     const params = api ? paramsOfLeg(protocol, api, input) : parseParams(input.edited({}));
     leg ??= legOf(params);
     if (api) checkLegBody(protocol, api, input, leg, requestId);

@@ -1,3 +1,5 @@
+// The settings of the Kubernetes API.
+
 import { hostAndPort, urlOf } from "../address.ts";
 import type { Cluster } from "../fleet/discovery/kubernetes/api.ts";
 import type { DiscoverySettings } from "./discovery.ts";

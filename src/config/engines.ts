@@ -1,3 +1,5 @@
+// One engine's entry, as a file, a flag or a variable gives it.
+
 import { z } from "zod";
 import { type EngineAddress, parseEngineAddress } from "../address.ts";
 import { maxSize } from "../connectors/params/kinds.ts";

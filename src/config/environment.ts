@@ -1,3 +1,5 @@
+// Reads settings from `PD_PROXY_*` variables.
+
 import { intendedKey } from "../connectors/params/names.ts";
 import { entriesFromWords, wordsOf } from "./engines.ts";
 import { engineListKeys, type FlagSpec } from "./flags.ts";

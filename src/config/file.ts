@@ -1,3 +1,5 @@
+// Reads settings from a YAML or JSON file.
+
 import { isUtf8 } from "node:buffer";
 import { dirname, resolve } from "node:path";
 import { type Document, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument } from "yaml";
@@ -24,9 +26,10 @@ export function readConfigFile(path: string): Layer {
     throw new ConfigError(`${at(error.pos[0])}: this is not valid YAML or JSON (${error.message}). ${fix}`);
   }
 
-  const values = Object.fromEntries(
-    givenEntries(toValues(document, path)).map(([key, value]) => [key, normalise(key, value, dirname(path))]),
-  );
+  const folder = dirname(path);
+  const values = normaliseMap(toValues(document, path), folder);
+  if (Array.isArray(values.pools))
+    values.pools = values.pools.map((pool) => (isParams(pool) ? normaliseMap(pool, folder) : pool));
   return { values, locate: (steps) => `${at(offsetOf(document, steps))}: ${dotted(steps)}` };
 }
 
@@ -47,6 +50,9 @@ function toValues(document: Document, path: string) {
 function givenEntries(map: object): [string, unknown][] {
   return Object.entries(map).filter(([key, value]) => value !== null || secretKeys.includes(key));
 }
+
+const normaliseMap = (map: object, folder: string) =>
+  Object.fromEntries(givenEntries(map).map(([key, value]) => [key, normalise(key, value, folder)]));
 
 function normalise(key: string, value: unknown, folder: string): unknown {
   if (

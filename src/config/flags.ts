@@ -1,3 +1,5 @@
+// Reads settings from the command line.
+
 import { parseArgs } from "node:util";
 import { intendedKey } from "../connectors/params/names.ts";
 import { entriesFromWords } from "./engines.ts";
@@ -16,7 +18,15 @@ export interface Flags extends Layer {
   readonly operands: readonly string[];
 }
 
-export const engineListKeys = ["prefill", "decode", "engine", "prefill_dns", "decode_dns"];
+export const engineListKeys = [
+  "prefill",
+  "decode",
+  "engine",
+  "engines",
+  "prefill_dns",
+  "decode_dns",
+  "engines_dns",
+];
 
 export function readFlags(args: readonly string[], specs: Readonly<Record<string, FlagSpec>>): Flags {
   const keys = new Map(

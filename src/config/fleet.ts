@@ -2,7 +2,9 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { canonicalHost, isWildcard, urlOf } from "../address.ts";
-import type { Connector, PeerSettings } from "../connectors/connector.ts";
+import { asSetting, hostsIn, sharedPorts } from "../connectors/advertised.ts";
+import type { Connector } from "../connectors/connector.ts";
+import type { PeerSettings } from "../connectors/peer.ts";
 import { connectorNames, createConnector } from "../connectors/registry.ts";
 import { type Merged, toSpec } from "../fleet/discovery/merge.ts";
 import type { Rules } from "../fleet/discovery/roster.ts";
@@ -40,12 +42,12 @@ export function buildFleet(
   return { engines, warnings };
 }
 
-function read({ role, entry, at }: Listing): ReturnType<Rules["read"]> {
+function read({ entry, at }: Listing): ReturnType<Rules["read"]> {
   const { data, error } = entrySchema.safeParse(entry);
   if (data) return { entry: data, mistakes: [] };
   // Placed as the one engine of a file, so that its mistakes are worded as a file's are.
-  const issues = error.issues.map((issue) => ({ ...issue, path: [role, 0, ...issue.path] }));
-  const layer = { values: { [role]: [entry] }, locate: ([, , key]: Path) => at(String(key)) };
+  const issues = error.issues.map((issue) => ({ ...issue, path: ["engines", 0, ...issue.path] }));
+  const layer = { values: { engines: [entry] }, locate: ([, , key]: Path) => at(String(key)) };
   return { mistakes: describeIssues(issues, {}, layer) };
 }
 
@@ -68,37 +70,39 @@ function unusedSettings({ spec, at }: Placed, connector: Connector): [key: strin
     (key) => spec.settings[key] !== undefined,
   );
   return given
-    .filter((key) => !connector.settingKeys.includes(key))
+    .filter((key) => !connector.deployment.settingKeys.includes(key))
     .map((key) => {
-      const owner = connectorNames.find((name) => createConnector(name, "write").settingKeys.includes(key));
+      const owner = connectorNames.find((name) => createConnector(name).deployment.settingKeys.includes(key));
       return [
         key,
-        `${at(key)} is not used by the ${connector.name} connector. Remove it, or set the connector to ${owner}.`,
+        spec.role === "plain"
+          ? `${at(key)} is not used by a plain engine. Remove it.`
+          : `${at(key)} is not used by the ${connector.name} connector. Remove it, or set the connector to ${owner}.`,
       ];
     });
 }
 
 function advertised(spec: EngineSpec, connector: Connector) {
-  return connector.advertised({ engine: spec, rank: 0, engineId: undefined, reported: undefined }, spec.role);
+  return connector.deployment.advertised(
+    { engine: spec, rank: 0, engineId: undefined, reported: undefined },
+    spec.role,
+  );
 }
-
-const asSetting = (text: string) =>
-  text.replaceAll("kv_transfer_params.", "").replaceAll("remote_dp_size", "dp_size");
 
 function checkAdvertised(engine: Placed, connector: Connector): string[] {
   const { at } = engine;
   const params = advertised(engine.spec, connector);
-  const mistakes = (connector.crossCheck?.(params) ?? []).map(
+  const mistakes = (connector.params.crossCheck?.(params) ?? []).map(
     ({ path, message }) => at(asSetting(path)) + asSetting(message.slice(path.length)),
   );
-  for (const { path, message } of connector.checkEngine?.(engine.spec, engine.spec.role) ?? [])
+  for (const { path, message } of connector.deployment.checkEngine?.(engine.spec, engine.spec.role) ?? [])
     mistakes.push(at(path) + message.slice(path.length));
   if (engine.spec.role === "decode" && engine.spec.settings.bootstrap_port) {
     mistakes.push(
       `${at("bootstrap_port")} is for prefill engines. Remove it; the HTTP port goes in the URL.`,
     );
   }
-  if (isWildcard(String(params.remote_host))) {
+  if (hostsIn(params).some(isWildcard)) {
     mistakes.push(
       `${at("url")} has a wildcard host, which a peer cannot dial. Use the engine's own address.`,
     );
@@ -107,7 +111,7 @@ function checkAdvertised(engine: Placed, connector: Connector): string[] {
 }
 
 function clash({ spec, at }: Placed, other: EngineSpec, connector: Connector): string[] {
-  const { lookup } = connector;
+  const { lookup, agreement } = connector.deployment;
   const url = urlOf(spec.address);
   // One kv_both engine may play both roles.
   if (spec.role === other.role && isDeepStrictEqual(spec.address, other.address)) {
@@ -115,10 +119,13 @@ function clash({ spec, at }: Placed, other: EngineSpec, connector: Connector): s
   }
   if (spec.name === other.name) return [`${at("name")}: two engines are named ${spec.name}. Rename one.`];
   if (spec.role !== other.role) {
-    const problems = connector.checkPair?.(spec, other) ?? [];
-    return problems.map(({ path, got, expected, fix }) => {
-      return `${at(path)} is ${got}, and ${other.name} has ${expected}, so KV cannot move between them. ${fix}`;
-    });
+    const [size, otherSize] = [spec.settings.tp_size, other.settings.tp_size];
+    if (!size || !otherSize) return [];
+    const { allows, wants } = agreement.tpSize;
+    if (spec.role === "prefill" ? allows(size, otherSize) : allows(otherSize, size)) return [];
+    return [
+      `${at("tp_size")} is ${size}, and ${other.name} has ${otherSize}, so KV cannot move between them. Run the engines with ${wants}.`,
+    ];
   }
   if (!lookup || spec.role !== "prefill") return [];
   const [mine, theirs] = [lookup.url(spec), lookup.url(other)];
@@ -132,11 +139,8 @@ function clash({ spec, at }: Placed, other: EngineSpec, connector: Connector): s
 
 /** Only a warning, because a prefill engine's reply corrects a default. */
 function sharedAddress(engine: EngineSpec, other: EngineSpec, connector: Connector): string[] {
-  const [mine, theirs] = [advertised(engine, connector), advertised(other, connector)];
-  const shared = ["remote_handshake_port", "remote_notify_port"].filter(
-    (key) => mine[key] && mine[key] === theirs[key],
-  );
-  if (mine.remote_host !== theirs.remote_host || shared.length === 0) return [];
+  const shared = sharedPorts(advertised(engine, connector), advertised(other, connector));
+  if (shared.length === 0) return [];
   return [
     `${engine.name} and ${other.name} share a host and ${shared.join(" and ")}. Set each engine's own.`,
   ];

@@ -1,3 +1,5 @@
+// What flags, variables and the file have in common.
+
 import { readFileSync } from "node:fs";
 
 export type Path = readonly PropertyKey[];

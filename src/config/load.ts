@@ -1,3 +1,5 @@
+// Merges flags, variables and the file, and checks the result against a table of settings.
+
 import { z } from "zod";
 import { type Environment, readEnvironment } from "./environment.ts";
 import { readFlags } from "./flags.ts";
@@ -13,19 +15,19 @@ export const configFlag = { placeholder: "FILE", help: "A YAML or JSON file of t
 
 export interface LoadedSettings<Table extends SettingTable> {
   readonly settings: Loaded<Table>;
-  readonly locate: Layer["locate"];
+  /** What does not rest on a default, still unchecked. */
+  readonly given: Layer;
   readonly file: string | undefined;
-  /** The keys that do not rest on a default. */
-  readonly givenKeys: readonly string[];
   /** The file's keys for which a flag or a variable is used instead. */
   readonly outrankedKeys: readonly string[];
 }
 
-/** Flags outrank variables, which outrank the file. A list is replaced whole. */
+/** Flags outrank variables, which outrank the file. A list is replaced whole. `fileKeys` are left for the caller to check. */
 export async function loadSettings<Table extends SettingTable>(
   table: Table,
   args: readonly string[],
   environment: Environment,
+  fileKeys: readonly string[] = [],
 ): Promise<LoadedSettings<Table>> {
   const specs = { ...table, config: configFlag };
   const flags = readFlags(args, specs);
@@ -44,16 +46,20 @@ export async function loadSettings<Table extends SettingTable>(
       layers.find(({ values }) => String(steps[0]) in values)?.locate(steps) ?? flagOf(String(steps[0])),
   };
   return {
-    settings: checkSettings(table, merged),
-    locate: merged.locate,
+    settings: checkSettings(table, merged, fileKeys),
+    given: merged,
     file: file && String(path),
-    givenKeys: Object.keys(merged.values),
     outrankedKeys: Object.keys(file?.values ?? {}).filter((key) => key in given),
   };
 }
 
-export function checkSettings<Table extends SettingTable>(table: Table, layer: Layer): Loaded<Table> {
-  const { data, error } = z.strictObject(schemasOf<SettingTable>(table)).safeParse(layer.values);
-  if (error) throw new ConfigError(...describeIssues(error.issues, table, layer));
+export function checkSettings<Table extends SettingTable>(
+  table: Table,
+  layer: Layer,
+  otherKeys: readonly string[] = [],
+): Loaded<Table> {
+  const values = Object.fromEntries(Object.entries(layer.values).filter(([key]) => !otherKeys.includes(key)));
+  const { data, error } = z.strictObject(schemasOf<SettingTable>(table)).safeParse(values);
+  if (error) throw new ConfigError(...describeIssues(error.issues, table, layer, otherKeys));
   return data as Loaded<Table>;
 }

@@ -1,10 +1,12 @@
+// The messages for settings that fail their schema.
+
 import type { z } from "zod";
 import { intendedKey } from "../connectors/params/names.ts";
 import { problem } from "../faults/problem.ts";
 import { engineValues } from "./engines.ts";
 import { engineListKeys } from "./flags.ts";
 import type { Layer, Path } from "./layer.ts";
-import { secretKeys } from "./settings.ts";
+import { secretKeys, settings } from "./settings.ts";
 import type { Value } from "./values.ts";
 
 /** Words each of zod's findings with the key, where it was written, its value and the fix. */
@@ -12,13 +14,14 @@ export function describeIssues(
   issues: readonly z.core.$ZodIssue[],
   known: Readonly<Record<string, Value>>,
   { values, locate }: Layer,
+  otherKeys: readonly string[] = [],
 ): string[] {
   const mistakes = issues.flatMap((issue) => {
     const { path } = issue;
     const [key = "", , field] = path.map(String);
     const isEngine = engineListKeys.includes(key);
     if (issue.code === "unrecognized_keys") {
-      const names = Object.keys(isEngine ? engineValues : known);
+      const names = isEngine ? Object.keys(engineValues) : [...Object.keys(known), ...otherKeys];
       return issue.keys.map((written) => unknownKey(locate([...path, written]), written, names));
     }
     const value: Value | undefined = isEngine && field ? engineValues[field as "url"] : known[key];
@@ -37,6 +40,10 @@ export function describeIssues(
 }
 
 function unknownKey(location: string, written: string, names: readonly string[]): string {
+  if (names.includes("pools") && /^engines(_dns|_selector)?$/.test(written))
+    return `${location} is a setting of one pool. Put it under "pools", in a map with a name.`;
+  if (names.includes("engines") && Object.hasOwn(settings, written))
+    return `${location} is a setting of the whole proxy. Move it to the top level.`;
   const intended = intendedKey(written, names);
   if (intended) return `${location} is not a setting. Rename it to ${intended}.`;
   if (Object.hasOwn(engineValues, written))

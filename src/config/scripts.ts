@@ -1,18 +1,20 @@
 // The flags of the other proxy scripts: vllm-ascend's two, and the NIXL toy proxy.
 
 import { hostAndPort, parseEngineAddress } from "../address.ts";
-import type { Role } from "../connectors/connector.ts";
-import { connectorNames } from "../connectors/registry.ts";
+import type { Role } from "../connectors/peer.ts";
+import type { ConnectorName } from "../connectors/registry.ts";
+import { connectorNames, createConnector } from "../connectors/registry.ts";
 import type { Listing } from "../fleet/discovery/source.ts";
 import { ConfigError } from "./layer.ts";
 import type { Loaded } from "./load.ts";
 import { flagOf, idleScriptSettings, type scriptSettings } from "./settings.ts";
 
-type ScriptSettings = Loaded<typeof scriptSettings> & { readonly connector: string };
+type ScriptSettings = Loaded<typeof scriptSettings> & { readonly connector: ConnectorName };
 
 const sides = { prefill: "prefiller", decode: "decoder" } as const;
-const nixlPorts = { prefill: 8100, decode: 8200 };
-const ascendPorts = { prefill: 8001, decode: 8002 };
+const usualPorts = { prefill: 8001, decode: 8002 };
+
+export const scriptEngineKeys = Object.values(sides).flatMap((side) => [`${side}_hosts`, `${side}_ports`]);
 
 function listsOf(settings: ScriptSettings, role: Role) {
   return { hosts: settings[`${sides[role]}_hosts`], ports: settings[`${sides[role]}_ports`] };
@@ -47,7 +49,7 @@ export function scriptListings(
 
 function listingsOf(settings: ScriptSettings, role: Role): Listing[] {
   const given = listsOf(settings, role);
-  const defaultPorts = settings.connector.startsWith("nixl") ? nixlPorts : ascendPorts;
+  const defaultPorts = createConnector(settings.connector).deployment.scriptPorts ?? usualPorts;
   const hosts = given.hosts.length > 0 ? given.hosts : ["localhost"];
   const ports = given.ports.length > 0 ? given.ports : [defaultPorts[role]];
   const flag = `--${sides[role]}`;

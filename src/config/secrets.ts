@@ -1,3 +1,5 @@
+// Loads and checks keys and certificates.
+
 import { X509Certificate } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { z } from "zod";

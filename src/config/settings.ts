@@ -1,7 +1,7 @@
 // The one schema behind flags, variables, the file and `--help`. `docs/configuration.md` is tested against it.
 
 import { connectorNames } from "../connectors/registry.ts";
-import { policyNames } from "../scheduler/policies.ts";
+import { policyNames } from "../placement/policies.ts";
 import { engines, engineUrl } from "./engines.ts";
 import * as values from "./values.ts";
 

@@ -2,12 +2,33 @@
 // names. Under MooncakeLayerwiseConnector the prefill engine writes to what the decode engine's callback names.
 
 import { z } from "zod";
-import { vllmApis } from "../api/routes/registry.ts";
-import type { Connector, VersionFault } from "./connector.ts";
+import { Fault } from "../faults/fault.ts";
+import type { Connector } from "./connector.ts";
+import type { VersionFault } from "./deployment.ts";
+import { anySizes, dividingSizes } from "./deployment.ts";
+import { vllmHostRule } from "./host-rule.ts";
 import { blockIds, host, id, integer, type Kind, orNull, port, size } from "./params/kinds.ts";
 import { isAbsent, parseParams } from "./params/parse.ts";
-import { allOptional, decodeFlags, eitherFlag, optional, prefillFlags, required } from "./params/table.ts";
-import { forwardReply, prefillKeys, sideChannel, unaddressedPrefill } from "./side-channel.ts";
+import {
+  allOptional,
+  checkKeys,
+  decodeFlags,
+  eitherFlag,
+  optional,
+  prefillFlags,
+  required,
+} from "./params/table.ts";
+import type { Role } from "./peer.ts";
+import { vllm } from "./server.ts";
+import {
+  factsIn,
+  forwardReply,
+  malformedSideChannel,
+  prefillKeys,
+  sideChannel,
+  unaddressedPrefill,
+} from "./side-channel.ts";
+import { unsplittableInVllm } from "./unsplittable.ts";
 import { isBefore } from "./versions.ts";
 
 function addressOf(peer: string) {
@@ -40,56 +61,81 @@ const ipv6Fix =
   "With IPv6 addresses, set MC_USE_IPV6=1 on both engines and use Mooncake 0.3.8 or later, or give each an " +
   "IPv4 VLLM_HOST_IP.";
 
+// Later ranks' ports depend on sizes that only the engine knows.
+const { advertised, isNamedBy } = sideChannel(({ engine, rank }) =>
+  rank === 0 ? engine.settings.remote_port : undefined,
+);
+
+const fixesFor = (dialled: Role, dialler: Role) => ({
+  silentDecode: `Set VLLM_HOST_IP on the ${dialled} host to an address that the ${dialler} host can reach. ${ipv6Fix}`,
+  loopback: "Set VLLM_HOST_IP on its host.",
+});
+
 export const ascend: Connector = {
   name: "ascend",
-  tables: {
-    prefill: prefillKeys,
-    decode: decodeKeys,
-    peer: { ...allOptional(decodeKeys), ...addressOf("prefill"), ...eitherFlag },
+  server: {
+    ...vllm,
+    cutShort: {
+      stopReason: "recomputed",
+      message:
+        'It ran out of KV space and cut the answer short (stop_reason "recomputed"). Retry, add decode ' +
+        "engines, or turn recompute_scheduler_enable off.",
+    },
   },
-  knownKeys: [
-    ...Object.keys(decodeKeys),
-    "remote_multi_nodes_meta_mapping",
-    "remote_block_size",
-    "num_prompt_blocks",
-    "last_token_id",
-  ],
-  settingKeys: ["remote_host", "remote_port", "dp_size"],
-  apis: vllmApis,
-
-  order: "sequential",
-  holdSeconds: 480,
-  lease: () => ({ isRenewed: false, lateReadSucceeds: true }),
-  takesPlainRequest: true,
-  bindsDecode: false,
-  fragileDecode: false,
-  reportsFailedTransfer: false,
-  pinsPrefillRank: false,
-  matchesByRequestId: true,
-  cutShort: {
-    stopReason: "recomputed",
-    message:
-      'It ran out of KV space and cut the answer short (stop_reason "recomputed"). Retry, add decode ' +
-      "engines, or turn recompute_scheduler_enable off.",
+  params: {
+    tables: {
+      prefill: prefillKeys,
+      decode: decodeKeys,
+      peer: { ...allOptional(decodeKeys), ...addressOf("prefill"), ...eitherFlag },
+    },
+    knownKeys: [
+      ...Object.keys(decodeKeys),
+      "remote_multi_nodes_meta_mapping",
+      "remote_block_size",
+      "num_prompt_blocks",
+      "last_token_id",
+    ],
+    malformedExample: malformedSideChannel,
+    isNamedBy,
   },
-  silentDecodeFix: `Set VLLM_HOST_IP on the prefill host to an address that the decode host can reach. ${ipv6Fix}`,
-  loopbackFix: "Set VLLM_HOST_IP on its host.",
-
-  // Later ranks' ports depend on sizes that only the engine knows.
-  ...sideChannel(({ engine, rank }) => (rank === 0 ? engine.settings.remote_port : undefined)),
-  prefillParams: () => unaddressedPrefill,
-
-  handoff(_transfer, reply) {
-    if (!isAbsent(parseParams(reply.params)) || reply.finishReason === "stop") {
-      return forwardReply(reply, decodeKeys, "MooncakeConnectorV1");
-    }
-    const warning =
-      "its replies say nothing of their KV, so decode engines repeat its work. Start it with " +
-      "MooncakeConnectorV1 in --kv-transfer-config, or set --connector to what it runs.";
-    return { kind: "no KV", warnings: [warning] };
+  order: {
+    kind: "sequential",
+    prefillParams: () => unaddressedPrefill,
+    handoff(_peers, reply) {
+      if (!isAbsent(parseParams(reply.params)) || reply.finishReason === "stop") {
+        return forwardReply(reply, decodeKeys, "MooncakeConnectorV1");
+      }
+      const warning =
+        "its replies say nothing of their KV, so decode engines repeat its work. Start it with " +
+        "MooncakeConnectorV1 in --kv-transfer-config, or set --connector to what it runs.";
+      return { kind: "no KV", warnings: [warning] };
+    },
   },
-
-  checkVersion: (version) => (isBefore(version, [0, 20, 2]) ? garbageOnFailure : undefined),
+  kv: {
+    hold: () => ({ seconds: 480, lateRead: "stale KV" }),
+    match: { by: "request id" },
+    receiver: "any",
+    onFailure: "hang",
+    servesAlone: true,
+    unsplittable: unsplittableInVllm,
+  },
+  deployment: {
+    classes: ["MooncakeConnectorV1", "MooncakeHybridConnector"],
+    settingKeys: ["remote_host", "remote_port", "dp_size"],
+    holdSetting: "VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT",
+    host: { ...vllmHostRule, usesMooncake: "always" },
+    agreement: {
+      tpSize: {
+        allows: (prefill, decode) => prefill >= decode,
+        wants: "a prefill size no less than the decode's",
+      },
+      blockSize: dividingSizes,
+    },
+    linkFault: "ascend_transfer_failed",
+    fixes: fixesFor("prefill", "decode"),
+    advertised,
+    checkVersion: (version) => (isBefore(version, [0, 20, 2]) ? garbageOnFailure : undefined),
+  },
 };
 
 const callbackUrl: Kind = {
@@ -116,26 +162,57 @@ const callbackKeys = {
   remote_dcp_size: optional(size, fromCallback),
 };
 
+// An engine that keeps request ids as they are cuts the end off the one that it reports.
+const reportedIdLength = 24;
+
 export const ascendLayerwise: Connector = {
-  ...ascend,
   name: "ascend-layerwise",
-  tables: {
-    prefill: callbackKeys,
-    decode: {
-      ...decodeFlags,
-      metaserver: required(callbackUrl, "the URL at which the router takes callbacks"),
+  server: ascend.server,
+  params: {
+    ...ascend.params,
+    tables: {
+      prefill: callbackKeys,
+      decode: {
+        ...decodeFlags,
+        metaserver: required(callbackUrl, "the URL at which the router takes callbacks"),
+      },
+      peer: { ...addressOf("prefill"), ...eitherFlag },
     },
-    peer: { ...addressOf("prefill"), ...eitherFlag },
+    knownKeys: [...Object.keys(callbackKeys), "metaserver", "remote_block_size", "request_id", "token_ids"],
   },
-  knownKeys: [...Object.keys(callbackKeys), "metaserver", "remote_block_size", "request_id", "token_ids"],
-
-  order: "decode first",
-  lease: undefined,
-  takesPlainRequest: false,
-  bindsDecode: true,
-  silentDecodeFix: `Set VLLM_HOST_IP on the decode host to an address that the prefill host can reach. ${ipv6Fix}`,
-
-  prefillParams: undefined,
-  callbackParams: (metaserver) => ({ do_remote_decode: false, do_remote_prefill: true, metaserver }),
-  handoff: () => ({ kind: "delivered" }),
+  order: {
+    kind: "decode first",
+    decodeParams: (metaserver) => ({ do_remote_decode: false, do_remote_prefill: true, metaserver }),
+    readCallback(params, requestId) {
+      if (!String(params.request_id).includes(requestId.slice(0, reportedIdLength))) {
+        throw new Fault("not_found", "request_id is not that of the request which this URL was made for.");
+      }
+      const problems = checkKeys(callbackKeys, params);
+      if (problems.length > 0) throw Fault.from("invalid_kv_transfer_params", problems);
+      return factsIn(params, undefined);
+    },
+    fix:
+      "Set --callback-url to an address at which it reaches this replica, and check that --host is not loopback " +
+      "and that it runs MooncakeLayerwiseConnector.",
+  },
+  kv: {
+    ...ascend.kv,
+    hold: () => ({ seconds: 480, lateRead: "its KV" }),
+    receiver: "named",
+    servesAlone: false,
+  },
+  deployment: {
+    ...ascend.deployment,
+    classes: ["MooncakeLayerwiseConnector"],
+    holdSetting: undefined,
+    agreement: {
+      tpSize: anySizes,
+      blockSize: {
+        allows: (prefill, decode) => decode % prefill === 0,
+        wants: "a decode size that the prefill's divides",
+      },
+    },
+    linkFault: "decode_address_unreachable",
+    fixes: fixesFor("decode", "prefill"),
+  },
 };

@@ -2,14 +2,14 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { BodyIndex } from "../api/body-index.ts";
-import { type GenerationApi, obstacleProblem } from "../api/generation.ts";
+import { type GenerationApi, unsplittableProblem } from "../api/generation.ts";
 import { refuseNestedParams } from "../api/smuggling.ts";
 import { Fault } from "../faults/fault.ts";
 import { type Problem, problem } from "../faults/problem.ts";
-import type { Connector, Role } from "./connector.ts";
-import { obstacleTo } from "./obstacles.ts";
+import type { Connector } from "./connector.ts";
 import { isAbsent, isParams, type Params, parseParams } from "./params/parse.ts";
 import { checkWritten, pathOf } from "./params/table.ts";
+import type { Role } from "./peer.ts";
 
 const longestRequestId = 1024;
 const flags = ["do_remote_prefill", "do_remote_decode"];
@@ -29,7 +29,7 @@ export function checkParams(
   requestId?: string,
 ): Problem[] {
   const isPlain = isAbsent(params) || (isParams(params) && Object.entries(params).every(isFalseFlag));
-  if (leg && isPlain && connector.takesPlainRequest) return [];
+  if (leg && isPlain && connector.kv.servesAlone) return [];
 
   const { problems, embedded } = readId(connector, requestId, leg);
   let complete = params ?? {};
@@ -40,11 +40,11 @@ export function checkParams(
     );
     complete = { ...embedded, ...Object.fromEntries(given) };
   }
-  const table = connector.tables[leg ?? "peer"];
-  const keyProblems = checkWritten(connector.name, table, connector.knownKeys, complete);
+  const table = connector.params.tables[leg ?? "peer"];
+  const keyProblems = checkWritten(connector.name, table, connector.params.knownKeys, complete);
   const layoutProblems = isParams(complete) ? crossCheck(connector, complete, keyProblems) : [];
   const all = [...keyProblems, ...layoutProblems, ...problems];
-  return connector.ownedMembers ? all.map(atTopLevel) : all;
+  return connector.server.paramsAt === "top level" ? all.map(atTopLevel) : all;
 }
 
 function atTopLevel(found: Problem): Problem {
@@ -57,8 +57,8 @@ function isFalseFlag([key, value]: [string, unknown]): boolean {
 }
 
 function readId(connector: Connector, requestId: string | undefined, leg: Role | undefined) {
-  if (!connector.readRequestId) return { problems: [] };
-  if ((requestId?.length ?? 0) <= longestRequestId) return connector.readRequestId(requestId, leg);
+  if (!connector.params.readRequestId) return { problems: [] };
+  if ((requestId?.length ?? 0) <= longestRequestId) return connector.params.readRequestId(requestId, leg);
   const expected = `at most ${longestRequestId} characters`;
   return { problems: [problem("request_id", requestId, expected, { fix: "Use a shorter id." })] };
 }
@@ -77,7 +77,7 @@ function conflicts(params: Params, embedded: Params): Problem[] {
 function crossCheck(connector: Connector, params: Params, known: readonly Problem[]): Problem[] {
   const broken = Object.keys(params).filter((key) => known.some(({ path }) => path === pathOf(key)));
   const sound = Object.fromEntries(Object.entries(params).filter(([key]) => !broken.includes(key)));
-  const found = connector.crossCheck?.(sound) ?? [];
+  const found = connector.params.crossCheck?.(sound) ?? [];
   return found.filter(({ message }) => !broken.some((key) => key.length > 4 && message.includes(key)));
 }
 
@@ -85,7 +85,7 @@ function crossCheck(connector: Connector, params: Params, known: readonly Proble
 export function readCallerParams(connector: Connector, body: BodyIndex): Params | undefined {
   const params = parseParams(body.raw("kv_transfer_params"));
   if (isAbsent(params)) return undefined;
-  if (!connector.isNamedBy) {
+  if (!connector.params.isNamedBy) {
     const advice = { is: `but ${connector.name} engines take none`, fix: "Leave kv_transfer_params out." };
     throw Fault.from("invalid_kv_transfer_params", [problem("kv_transfer_params", params, "null", advice)]);
   }
@@ -104,8 +104,8 @@ export function readCallerParams(connector: Connector, body: BodyIndex): Params 
 
 /** A ready-made leg's parameters, from wherever its engine reads them. */
 export function paramsOfLeg(connector: Connector, api: GenerationApi, body: BodyIndex): unknown {
-  if (connector.ownedMembers) {
-    const given = connector.knownKeys.filter((key) => body.has(key));
+  if (connector.server.paramsAt === "top level") {
+    const given = connector.params.knownKeys.filter((key) => body.has(key));
     const members = given.map((key) => `"${key}":${body.raw(key) ?? null}`);
     return parseParams(Buffer.from(`{${members.join(",")}}`));
   }
@@ -138,8 +138,8 @@ export function checkLegBody(
   const problems = checkParams(connector, params, leg, id);
   if (otherId !== undefined) problems.push(...readId(connector, otherId, leg).problems);
   if (problems.length > 0) throw Fault.from("invalid_kv_transfer_params", problems);
-  if (!legOf(params) && (connector.takesPlainRequest || !leg)) return false;
-  const obstacle = obstacleTo(connector, api, api.read(body));
-  if (obstacle) throw Fault.from("cannot_disaggregate", [obstacleProblem(obstacle)]);
+  if (!legOf(params) && (connector.kv.servesAlone || !leg)) return false;
+  const unsplittable = connector.kv.unsplittable(api, api.read(body));
+  if (unsplittable) throw Fault.from("cannot_disaggregate", [unsplittableProblem(unsplittable)]);
   return true;
 }

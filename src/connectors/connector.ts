@@ -1,74 +1,74 @@
 // A connector describes a transfer and does no I/O. The exchange acts on the description.
 
-import type { EngineAddress } from "../address.ts";
-import type { GenerationApi } from "../api/generation.ts";
+import type { GenerationApi, ParsedRequest, UnsplittableReason } from "../api/generation.ts";
 import type { PrefillReply } from "../api/replies.ts";
 import type { Problem } from "../faults/problem.ts";
+import type { Deployment } from "./deployment.ts";
 import type { Params } from "./params/parse.ts";
 import type { KeyTable } from "./params/table.ts";
+import type { Peer, Peers, Role, Version } from "./peer.ts";
+import type { EngineServer } from "./server.ts";
 
-export type Role = "prefill" | "decode";
-export type Dispatch = "sequential" | "concurrent";
-export type TransferMode = "write" | "read";
-
-/** What the operator said about an engine. A key is undefined where they said nothing. */
-export interface PeerSettings {
-  readonly bootstrap_port?: number;
-  readonly remote_host?: string;
-  readonly remote_port?: number;
-  readonly remote_handshake_port?: number;
-  readonly remote_notify_port?: number;
-  readonly remote_hosts?: readonly string[];
-  readonly tp_size?: number;
-  readonly dp_size?: number;
-  readonly dp_size_local?: number;
+export interface Connector {
+  readonly name: string;
+  /** The program that its engines run. */
+  readonly server: EngineServer;
+  readonly params: ParamRules;
+  readonly order: LegOrder;
+  readonly kv: KvPolicy;
+  /** How its engines are set up, for the checks of a configuration and for `doctor`. */
+  readonly deployment: Deployment;
 }
 
-export interface PeerEngine {
-  readonly address: EngineAddress;
-  readonly settings: PeerSettings;
-  /** The numbers of its release, where it has given them. */
-  readonly version?: readonly number[] | undefined;
+/** What sound parameters look like. */
+export interface ParamRules {
+  /** The keys of each leg, and of the parameters by which a caller names a prefill engine. */
+  readonly tables: Readonly<Record<Role | "peer", KeyTable>>;
+  /** Every key that the engine reads or writes. */
+  readonly knownKeys: readonly string[];
+  /** Typical mistakes, for the demo to show. */
+  readonly malformedExample: Params;
+  /** Whether a caller's sound parameters name this prefill rank. Absent where callers can name none. */
+  isNamedBy?(params: Params, peer: Peer): boolean;
+  /** Problems between keys that are each sound on their own. */
+  crossCheck?(params: Params): Problem[];
+  /** Checks a leg's request id, and gives the keys that an address embedded in it stands for. */
+  readRequestId?(id: string | undefined, leg: Role | undefined): { problems: Problem[]; embedded?: Params };
 }
 
-/** One data-parallel rank of an engine. */
-export interface Peer {
-  readonly engine: PeerEngine;
-  readonly rank: number;
-  /** From the connector's lookup. */
-  readonly engineId: string | undefined;
-  /** The address in this rank's latest prefill reply. */
-  readonly reported: Params | undefined;
+export type LegOrder = SequentialOrder | ConcurrentOrder | DecodeFirstOrder | { readonly kind: "plain" };
+export type BothParams = Readonly<Record<Role, Params>>;
+
+/** The prefill's reply leads to the decode leg. */
+export interface SequentialOrder {
+  readonly kind: "sequential";
+  prefillParams(peers: Peers): Params | undefined;
+  handoff(peers: Peers, reply: PrefillReply): Handoff;
+  /** Lets `--dispatch concurrent` send both legs at once, unless it gives nothing. */
+  concurrentParams?(peers: Peers): BothParams | undefined;
 }
 
-export interface Transfer {
-  readonly id: string | undefined;
-  readonly prefill: Peer;
-  readonly decode: Peer;
-  /** How many prompts the request lists, for a connector that takes batches. */
-  readonly batchSize?: number | undefined;
+/** Both legs go at once. */
+export interface ConcurrentOrder {
+  readonly kind: "concurrent";
+  params(peers: Peers): BothParams;
 }
 
-/** `decode first`: the decode engine calls the proxy back with the prefill leg's parameters. */
-export type Order = "sequential" | "concurrent" | "decode first";
-
-/** What is wrong with an engine's version. */
-export interface VersionFault {
-  readonly isFatal: boolean;
-  /** Set where the engine answers a failed transfer as if it had the KV. */
-  readonly hidesFailedTransfers?: true;
-  readonly cause: string;
+/** The decode engine calls the proxy back with the prefill leg's parameters. */
+export interface DecodeFirstOrder {
+  readonly kind: "decode first";
+  decodeParams(callbackUrl: string): Params;
+  /** Throws the Fault to answer an unsound callback with. */
+  readCallback(params: Params, requestId: string): PeerFacts;
+  /** The cure for a decode engine that never calls back. */
   readonly fix: string;
 }
 
-/** How a prefill engine's hold on its KV ends. */
-export interface LeaseTerms {
-  /** Where this release's default is not the connector's. */
-  readonly seconds?: number;
-  /** Whether a decode engine extends it for as long as its core steps. */
-  readonly isRenewed: boolean;
-  /** Whether a read after its end gives whatever the blocks hold by then, where others hang or fail. */
-  readonly lateReadSucceeds: boolean;
+/** What an engine's reply or callback shows about it. */
+export interface PeerFacts {
+  readonly reported?: Params;
+  readonly blocks?: BlockCount;
+  readonly warnings?: readonly string[];
 }
 
 /** What a reply says about its engine's block size. */
@@ -82,117 +82,54 @@ export interface BlockCount {
 }
 
 /** What a prefill's reply leads to. */
-export type Handoff =
-  /** `reported` is what it showed all the same, which the next attempt can use. */
-  | { readonly kind: "invalid"; readonly problems: readonly Problem[]; readonly reported?: Params }
-  | { readonly kind: "no KV"; readonly warnings?: readonly string[] }
-  /** The decode engine has the KV already, and needs nothing from this reply. */
-  | { readonly kind: "delivered" }
-  | {
-      readonly kind: "transfer";
-      /** The decode leg's parameters; a Buffer is JSON to forward as it is. */
-      params(transfer: Transfer): Params | Buffer | undefined;
-      readonly reported?: Params;
-      readonly blocks?: BlockCount;
-      readonly warnings?: readonly string[];
-    };
+export type Handoff = PeerFacts &
+  (
+    | { readonly kind: "invalid"; readonly problems: readonly Problem[] }
+    | { readonly kind: "no KV" }
+    /** Gives the decode leg's parameters. A Buffer is JSON to forward as it is. */
+    | { readonly kind: "transfer"; params(peers: Peers): Params | Buffer | undefined }
+  );
 
-export interface FoundRank {
-  readonly rank: number;
-  readonly engineId: string;
-  readonly workerHosts: readonly string[];
-  readonly workerPorts: readonly number[];
+/** How a prefill engine keeps KV that nobody has fetched. */
+export interface HoldTerms {
+  readonly seconds: number;
+  /** Set where a decode engine extends the hold for as long as its core steps. */
+  readonly isRenewed?: true;
+  /** What a decode leg that is still waiting gets once the hold has ended. `stale KV` is another request's. */
+  readonly lateRead: "its KV" | "nothing" | "stale KV";
 }
 
-export interface Connector {
-  readonly name: string;
-  /** The keys of each leg, and of the parameters by which a caller names a prefill engine. */
-  readonly tables: Readonly<Record<Role | "peer", KeyTable>>;
-  /** Every key that the engine reads or writes. */
-  readonly knownKeys: readonly string[];
-  readonly settingKeys: readonly (keyof PeerSettings)[];
-
-  /** The APIs that the engines serve. */
-  readonly apis: readonly GenerationApi[];
-  /** Set where parameters are members of the body itself: every member that no caller may set. */
-  readonly ownedMembers?: readonly string[];
-
-  readonly order: Order;
-  /** How long a prefill engine keeps KV that nobody has fetched. */
-  readonly holdSeconds: number;
-  /** Absent where no timer can take the KV from a decode leg that waits for it. */
-  lease?(version: PeerEngine["version"]): LeaseTerms;
+/** What can happen to KV, and to the engines that move it. */
+export interface KvPolicy {
+  hold(version: Version): HoldTerms;
+  /** How the engines tell that two legs belong together. A transfer id is known on one prefill rank only. */
+  readonly match:
+    | { readonly by: "params" }
+    | { readonly by: "transfer id"; newId(): string }
+    /** An id from `newId` carries the engines' addresses, so no caller may see it. */
+    | { readonly by: "request id"; newId?(peers: Peers): string };
+  /**
+   * Which decode engine can have the KV: any, or only the one that the prefill leg names. `pushed` KV is also
+   * left on that engine, where a leg that finds none freezes it.
+   */
+  readonly receiver: "any" | "named" | "pushed";
+  /** What a failed transfer does: ends both legs with an error, hangs the decode leg, or stops the whole engine. */
+  readonly onFailure: "error" | "hang" | "freeze";
   /** Whether an engine answers correctly when a request has no parameters. */
-  readonly takesPlainRequest: boolean;
-  /** Whether only the decode engine named in the prefill leg can receive the KV. */
-  readonly bindsDecode: boolean;
-  /** Whether a decode leg that is refused, or closed before its first token, can crash the engine or strand the KV. */
-  readonly fragileDecode: boolean;
-  /** Whether this release of a fragile decode engine survives having a leg closed. */
-  survivesClosing?(version: readonly number[]): boolean;
-  /** Whether a decode engine reports a failed transfer, where others hang. */
-  readonly reportsFailedTransfer: boolean;
-  /** Whether the decode leg names the prefill's rank, which must then be pinned by a header. */
-  readonly pinsPrefillRank: boolean;
-  /** Whether the engines pair the legs by request id, which a release leg must then share. */
-  readonly matchesByRequestId?: true;
-  /** Whether a prefill leaves its KV on the decode engine, where a leg that finds none freezes the engine. */
-  readonly pushesKv?: true;
-  /** Whether a decode leg on a bad link stops the whole engine. */
-  readonly badLinkFreezes?: boolean;
-  /** Whether one pair of legs can serve a list of prompts. */
-  readonly takesBatches?: true;
-  /** Whether a prefill engine stops after one token by itself, and is sent the caller's whole request. */
-  readonly limitsOwnPrefill?: true;
-  /** How long a healthy engine's `/health` may take, where it runs the model. */
-  readonly healthSeconds?: number;
-  /** A `stop_reason` with which an engine ends an answer that is not complete. */
-  readonly cutShort?: { readonly stopReason: string; readonly message: string };
-  /** The likeliest cure for a decode leg that never gets its KV. */
-  readonly silentDecodeFix: string;
-  /** The cure for an engine that is advertised by a loopback or wildcard address. */
-  readonly loopbackFix: string;
-
-  /** Where a prefill engine lists its ranks. `read` gives undefined until the list is usable. */
-  readonly lookup?: {
-    url(engine: PeerEngine): URL;
-    read(reply: unknown): FoundRank[] | undefined;
-    readonly fix: string;
-  };
-
-  /** The address that the other side will be told, as far as it is known. */
-  advertised(peer: Peer, role: Role): Params;
-  /** Whether a caller's sound parameters name this prefill rank. Absent where engines take none. */
-  isNamedBy?(params: Params, peer: Peer): boolean;
-  newTransferId?(): string;
-  /** A request id that carries the engines' addresses. No caller may see it. */
-  requestId?(transfer: Transfer): string;
-  /** False for an API whose requests this connector cannot split safely. */
-  splits?(api: GenerationApi): boolean;
-  /** The name under which the engines list the model that a request asks for. */
-  listedName?(model: string): string | undefined;
-
-  /** For the sequential order. */
-  prefillParams?(transfer: Transfer): Params;
-  /** For the concurrent order. A sequential connector that has it can overlap its legs on request, unless it gives none. */
-  concurrentParams?(transfer: Transfer): Readonly<Record<Role, Params>> | undefined;
-  /** For the decode-first order. The callback's body is checked as a prefill leg's parameters. */
-  callbackParams?(url: string): Params;
-  handoff(transfer: Transfer, reply: PrefillReply): Handoff;
+  readonly servesAlone: boolean;
+  /** Present where a decode leg that is refused, or closed early, can crash its engine or strand the KV. */
+  readonly fragile?: Fragility;
+  /** What makes a request unsafe to split, if anything does. */
+  unsplittable(api: GenerationApi, request: ParsedRequest): UnsplittableReason | undefined;
   /** Whether the parameters in a decode engine's whole reply show that it keeps the answer's KV pinned. */
   showsPinnedAnswer?(params: unknown): boolean;
+}
 
-  /** Takes the major, minor and patch numbers of an engine's `/version`. */
-  checkVersion?(version: readonly number[]): VersionFault | undefined;
-  /** Why an engine with these settings cannot work. Each problem's path is the setting at fault. */
-  checkEngine?(engine: PeerEngine, role: Role): Problem[];
-  /** Settings in which engines of opposite roles clash: `got` is the first's value, `expected` the other's. */
-  checkPair?(engine: PeerEngine, other: PeerEngine): Problem[];
-  /** Problems between keys that are each sound on their own. */
-  crossCheck?(params: Params): Problem[];
-  /** Checks a leg's request id, and gives the keys that an address embedded in it stands for. */
-  readRequestId?(
-    requestId: string | undefined,
-    leg: Role | undefined,
-  ): { problems: Problem[]; embedded?: Params };
+export interface Fragility {
+  /** Whether this release of the decode engine survives having a leg closed once its prefill has ended. */
+  survivesClosing?(version: readonly number[]): boolean;
+  /** A small completion that pins KV under the transfer's id, for the fetch that closing a leg sets off. */
+  standIn?(peers: Peers, model: string | undefined): object;
+  /** How many decode legs whose prefill failed one prefill engine can bear within a hold. */
+  readonly mostStranded?: number;
 }

@@ -1,13 +1,23 @@
 // vLLM's NixlConnector and NixlPushConnector: the prefill's reply says where its blocks are, and goes to
 // the decode engine unchanged.
 
-import { vllmApis } from "../api/routes/registry.ts";
 import { problem } from "../faults/problem.ts";
-import type { Connector, LeaseTerms, PeerEngine } from "./connector.ts";
+import type { Connector, HoldTerms, SequentialOrder } from "./connector.ts";
+import { dividingSizes } from "./deployment.ts";
 import { groupedBlockIds, host, id, integer, orNull, port, size, unusedBlockIds } from "./params/kinds.ts";
 import { isParams } from "./params/parse.ts";
+import type { KeyTable } from "./params/table.ts";
 import { allOptional, decodeFlags, eitherFlag, optional, pathOf, required } from "./params/table.ts";
-import { forwardReply, prefillKeys, sideChannel, unaddressedPrefill } from "./side-channel.ts";
+import type { Version } from "./peer.ts";
+import { vllm } from "./server.ts";
+import {
+  forwardReply,
+  malformedSideChannel,
+  prefillKeys,
+  sideChannel,
+  unaddressedPrefill,
+} from "./side-channel.ts";
+import { unsplittableInVllm } from "./unsplittable.ts";
 import { isBefore } from "./versions.ts";
 
 const fromReply = "the value in the prefill engine's reply";
@@ -28,75 +38,122 @@ const decodeKeys = {
 };
 
 // Heartbeats came with vLLM 0.22. Before that, blocks were held for a fixed time.
-function lease(version: PeerEngine["version"]): LeaseTerms {
-  if (!version || !isBefore(version, [0, 22])) return { isRenewed: true, lateReadSucceeds: true };
-  return { seconds: isBefore(version, [0, 11]) ? 120 : 480, isRenewed: false, lateReadSucceeds: true };
+function hold(version: Version): HoldTerms {
+  if (!version || !isBefore(version, [0, 22])) return { seconds: 30, isRenewed: true, lateRead: "stale KV" };
+  return { seconds: isBefore(version, [0, 11]) ? 120 : 480, lateRead: "stale KV" };
 }
+
+const { advertised, isNamedBy } = sideChannel(
+  ({ engine, rank }) => (engine.settings.remote_port ?? 5600) + rank,
+);
+
+const forwarding = (keys: KeyTable, engineConnector: string): SequentialOrder => ({
+  kind: "sequential",
+  prefillParams: () => unaddressedPrefill,
+  handoff: (_peers, reply) => forwardReply(reply, keys, engineConnector),
+});
 
 export const nixl: Connector = {
   name: "nixl",
-  tables: {
-    prefill: {
-      ...prefillKeys,
-      remote_request_id: optional(orNull(id), "null"),
-      tp_size: optional(size, "the decode engine's tensor-parallel size"),
+  server: vllm,
+  params: {
+    tables: {
+      prefill: {
+        ...prefillKeys,
+        remote_request_id: optional(orNull(id), "null"),
+        tp_size: optional(size, "the decode engine's tensor-parallel size"),
+      },
+      decode: decodeKeys,
+      peer: { ...allOptional(decodeKeys), ...address, ...eitherFlag },
     },
-    decode: decodeKeys,
-    peer: { ...allOptional(decodeKeys), ...address, ...eitherFlag },
+    knownKeys: [
+      ...Object.keys(decodeKeys),
+      "remote_block_size",
+      "remote_blocks_expiry_time",
+      "transfer_mode",
+    ],
+    malformedExample: malformedSideChannel,
+    isNamedBy,
+    // Block ids on a prefill leg ask it to read a previous turn's KV, which takes the whole address.
+    crossCheck(params) {
+      if (!Array.isArray(params.remote_block_ids) || params.remote_block_ids.length === 0) return [];
+      if (params.do_remote_decode !== true) return [];
+      const fix = "Send the decode engine's whole reply, or set remote_block_ids to null.";
+      return ["remote_host", "remote_port", "remote_engine_id", "remote_request_id"]
+        .filter((key) => params[key] === undefined || params[key] === null)
+        .map((key) => problem(pathOf(key), params[key], "a value, as remote_block_ids is set", { fix }));
+    },
+
+    readRequestId(requestId = "") {
+      const advice = { is: "whose comma breaks the lease's heartbeats", fix: "Use an id without commas." };
+      return {
+        problems: requestId.includes(",") ? [problem("request_id", requestId, "no comma", advice)] : [],
+      };
+    },
   },
-  knownKeys: [...Object.keys(decodeKeys), "remote_block_size", "remote_blocks_expiry_time", "transfer_mode"],
-  settingKeys: ["remote_host", "remote_port", "dp_size"],
-  apis: vllmApis,
-
-  order: "sequential",
-  holdSeconds: 30,
-  lease,
-  takesPlainRequest: true,
-  bindsDecode: false,
-  fragileDecode: false,
-  reportsFailedTransfer: true,
-  pinsPrefillRank: false,
-  silentDecodeFix:
-    "Set VLLM_NIXL_SIDE_CHANNEL_HOST on the prefill host to an address that the decode host can reach.",
-  loopbackFix: "Set VLLM_NIXL_SIDE_CHANNEL_HOST on its host.",
-
-  ...sideChannel(({ engine, rank }) => (engine.settings.remote_port ?? 5600) + rank),
-  prefillParams: () => unaddressedPrefill,
-  handoff: (_transfer, reply) => forwardReply(reply, decodeKeys, "NixlConnector"),
-  showsPinnedAnswer: (params) => isParams(params) && Array.isArray(params.remote_block_ids),
-
-  // Block ids on a prefill leg ask it to read a previous turn's KV, which takes the whole address.
-  crossCheck(params) {
-    if (!Array.isArray(params.remote_block_ids) || params.remote_block_ids.length === 0) return [];
-    if (params.do_remote_decode !== true) return [];
-    const fix = "Send the decode engine's whole reply, or set remote_block_ids to null.";
-    return ["remote_host", "remote_port", "remote_engine_id", "remote_request_id"]
-      .filter((key) => params[key] === undefined || params[key] === null)
-      .map((key) => problem(pathOf(key), params[key], "a value, as remote_block_ids is set", { fix }));
+  order: forwarding(decodeKeys, "NixlConnector"),
+  kv: {
+    hold,
+    match: { by: "params" },
+    receiver: "any",
+    onFailure: "error",
+    servesAlone: true,
+    unsplittable: unsplittableInVllm,
+    showsPinnedAnswer: (params) => isParams(params) && Array.isArray(params.remote_block_ids),
   },
-
-  readRequestId(requestId = "") {
-    const advice = { is: "whose comma breaks the lease's heartbeats", fix: "Use an id without commas." };
-    return {
-      problems: requestId.includes(",") ? [problem("request_id", requestId, "no comma", advice)] : [],
-    };
+  deployment: {
+    classes: ["NixlConnector", "NixlPullConnector"],
+    settingKeys: ["remote_host", "remote_port", "dp_size"],
+    scriptPorts: { prefill: 8100, decode: 8200 },
+    holdSetting: "kv_lease_duration",
+    host: {
+      variable: "VLLM_NIXL_SIDE_CHANNEL_HOST",
+      ignores: ["VLLM_HOST_IP", "HOST_IP"],
+      isUnusedByDecode: true,
+      fallback: () => ({ host: "localhost", source: "NIXL's default", isConfigured: false }),
+    },
+    agreement: {
+      tpSize: dividingSizes,
+      blockSize: dividingSizes,
+      enforced: { traits: ["version", "model path", "dtype", "KV cache dtype"], code: "nixl_engines_differ" },
+    },
+    linkFault: "nixl_handshake_failed",
+    fixes: {
+      silentDecode:
+        "Set VLLM_NIXL_SIDE_CHANNEL_HOST on the prefill host to an address that the decode host can reach.",
+      loopback: "Set VLLM_NIXL_SIDE_CHANNEL_HOST on its host.",
+    },
+    advertised,
   },
 };
 
 const pushKeys = { ...decodeKeys, remote_block_ids: optional(unusedBlockIds, fromReply) };
 
 export const nixlPush: Connector = {
-  ...nixl,
   name: "nixl-push",
-  tables: { ...nixl.tables, decode: pushKeys },
-  lease: () => ({ isRenewed: true, lateReadSucceeds: false }),
-  showsPinnedAnswer: undefined,
-  matchesByRequestId: true,
-  // A refused leg sends the prefill engine no word, so its KV stays pinned.
-  fragileDecode: true,
-  reportsFailedTransfer: false,
-  silentDecodeFix:
-    "Set VLLM_NIXL_SIDE_CHANNEL_HOST on each host to an address that the other can reach, and check that " +
-    "both engines run NixlPushConnector.",
-  handoff: (_transfer, reply) => forwardReply(reply, pushKeys, "NixlPushConnector"),
+  server: vllm,
+  params: { ...nixl.params, tables: { ...nixl.params.tables, decode: pushKeys } },
+  order: forwarding(pushKeys, "NixlPushConnector"),
+  kv: {
+    hold: () => ({ seconds: 30, isRenewed: true, lateRead: "nothing" }),
+    match: { by: "request id" },
+    receiver: "any",
+    onFailure: "hang",
+    servesAlone: true,
+    // A refused leg sends the prefill engine no word, so its KV stays pinned.
+    fragile: {},
+    unsplittable: unsplittableInVllm,
+  },
+  deployment: {
+    ...nixl.deployment,
+    classes: ["NixlPushConnector"],
+    host: { ...nixl.deployment.host, isUnusedByDecode: undefined },
+    linkFault: "nixl_push_link_broken",
+    fixes: {
+      ...nixl.deployment.fixes,
+      silentDecode:
+        "Set VLLM_NIXL_SIDE_CHANNEL_HOST on each host to an address that the other can reach, and check that " +
+        "both engines run NixlPushConnector.",
+    },
+  },
 };

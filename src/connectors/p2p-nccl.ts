@@ -4,11 +4,15 @@ import { randomUUID } from "node:crypto";
 import { isIPv6 } from "node:net";
 import { z } from "zod";
 import { bare, dialled } from "../address.ts";
-import { vllmApis } from "../api/routes/registry.ts";
 import { type Problem, problem } from "../faults/problem.ts";
-import type { Connector, Peer, PeerEngine } from "./connector.ts";
+import type { Connector } from "./connector.ts";
+import { equalSizes } from "./deployment.ts";
+import { vllmHostRule } from "./host-rule.ts";
 import { host, port } from "./params/kinds.ts";
+import type { Peer, PeerEngine } from "./peer.ts";
 import { invalid } from "./prefill-reply.ts";
+import { vllm } from "./server.ts";
+import { unsplittableInVllm } from "./unsplittable.ts";
 import { isBefore } from "./versions.ts";
 
 export const noIpv6 = {
@@ -39,75 +43,87 @@ function checkAddress(requestId: string | undefined, role: keyof typeof patterns
 
 export const p2pNccl: Connector = {
   name: "p2p-nccl",
-  tables: { prefill: {}, decode: {}, peer: {} },
-  knownKeys: [],
-  settingKeys: ["remote_host", "remote_port", "tp_size"],
-  apis: vllmApis,
-
-  order: "sequential",
-  // Pushed tensors never expire. This only bounds how long the proxy tries to free them.
-  holdSeconds: 600,
-  takesPlainRequest: false,
-  bindsDecode: true,
-  fragileDecode: false,
-  reportsFailedTransfer: false,
-  pinsPrefillRank: false,
-  matchesByRequestId: true,
-  pushesKv: true,
-  badLinkFreezes: true,
-  silentDecodeFix:
-    "Run both engines with VLLM_DISABLE_REQUEST_ID_RANDOMIZATION=1, and check that each one's remote_host and " +
-    "remote_port are its VLLM_HOST_IP and kv_port. A decode engine that waits for KV needs a restart.",
-  loopbackFix: "Set remote_host for it here, and VLLM_HOST_IP on its host.",
-
-  advertised: ({ engine }) => ({ remote_host: hostOf(engine), remote_port: engine.settings.remote_port }),
-
-  requestId: ({ prefill, decode }) =>
-    `___prefill_addr_${zmqAddress(prefill)}___decode_addr_${zmqAddress(decode)}_${randomUUID().replaceAll("-", "")}`,
-
-  handoff(_transfer, { finishReason }) {
-    if (finishReason) return { kind: "transfer", params: () => undefined };
-    const fix = "Check that --prefill names a vLLM server.";
-    return invalid(problem("choices[0].finish_reason", undefined, "a finished prefill", { fix }));
+  server: vllm,
+  params: {
+    tables: { prefill: {}, decode: {}, peer: {} },
+    knownKeys: [],
+    malformedExample: { remote_host: "127.0.0.1", remote_port: 21001 },
+    readRequestId(requestId) {
+      const [first, second] = [checkAddress(requestId, "prefill"), checkAddress(requestId, "decode")];
+      if (requestId?.includes("#")) {
+        const advice = { is: "whose # splits the engine's tensor keys", fix: `Write it as ${form}.` };
+        first.push(problem("request_id", requestId, "no #", advice));
+      }
+      return { problems: first[0]?.path === "request_id" ? first : [...first, ...second] };
+    },
   },
-
-  checkVersion(version) {
-    if (isBefore(version, [0, 14, 0])) return undefined;
-    if (isBefore(version, [0, 17, 0])) {
-      const cause =
-        "on vLLM 0.14 to 0.16 every P2P NCCL request hangs, as each engine changes the request id";
-      return { isFatal: true, cause, fix: "Run vLLM 0.13 or 0.17 to 0.23, or use another connector." };
-    }
-    if (isBefore(version, [0, 24, 0])) {
-      const cause = "on vLLM 0.17 to 0.23 P2P NCCL requests hang unless the engines keep their request ids";
-      return { isFatal: false, cause, fix: "Run both engines with VLLM_DISABLE_REQUEST_ID_RANDOMIZATION=1." };
-    }
-    const fix = "Set --connector to what the engine runs, or run vLLM 0.23 or earlier.";
-    return { isFatal: false, cause: "vLLM 0.24 and later have no P2pNcclConnector", fix };
+  order: {
+    kind: "sequential",
+    prefillParams: () => undefined,
+    handoff(_peers, { finishReason }) {
+      if (finishReason) return { kind: "transfer", params: () => undefined };
+      const fix = "Check that --prefill names a vLLM server.";
+      return invalid(problem("choices[0].finish_reason", undefined, "a finished prefill", { fix }));
+    },
   },
-
-  checkEngine(engine) {
-    const problems: Problem[] = [];
-    if (isIPv6(hostOf(engine)))
-      problems.push(problem("remote_host", hostOf(engine), "an IPv4 address", noIpv6));
-    if (engine.settings.remote_port === undefined) {
-      const fix = "Add remote_port, set to the engine's kv_port, or have it register at --registration-port.";
-      problems.push(problem("remote_port", undefined, port.expected, { fix }));
-    }
-    return problems;
+  kv: {
+    // Pushed tensors never expire. This only bounds how long the proxy tries to free them.
+    hold: () => ({ seconds: 600, lateRead: "its KV" }),
+    match: {
+      by: "request id",
+      newId: ({ prefill, decode }) =>
+        `___prefill_addr_${zmqAddress(prefill)}___decode_addr_${zmqAddress(decode)}_${randomUUID().replaceAll("-", "")}`,
+    },
+    receiver: "pushed",
+    onFailure: "freeze",
+    servesAlone: false,
+    // The engine would store a response under an id that the caller must not see.
+    unsplittable: (api, request) =>
+      unsplittableInVllm(api, request) ??
+      (request.stores ? { reason: "stored_response", field: "store", got: true } : undefined),
   },
+  deployment: {
+    classes: ["P2pNcclConnector"],
+    settingKeys: ["remote_host", "remote_port", "tp_size"],
+    host: { ...vllmHostRule, ipv6Fault: "p2p_nccl_ipv6" },
+    agreement: { tpSize: equalSizes, blockSize: equalSizes },
+    linkFault: "p2p_nccl_link_broken",
+    fixes: {
+      silentDecode:
+        "Run both engines with VLLM_DISABLE_REQUEST_ID_RANDOMIZATION=1, and check that each one's remote_host and " +
+        "remote_port are its VLLM_HOST_IP and kv_port. A decode engine that waits for KV needs a restart.",
+      loopback: "Set remote_host for it here, and VLLM_HOST_IP on its host.",
+    },
+    advertised: ({ engine }) => ({ remote_host: hostOf(engine), remote_port: engine.settings.remote_port }),
+    checkVersion(version) {
+      if (isBefore(version, [0, 14, 0])) return undefined;
+      if (isBefore(version, [0, 17, 0])) {
+        const cause =
+          "on vLLM 0.14 to 0.16 every P2P NCCL request hangs, as each engine changes the request id";
+        return { isFatal: true, cause, fix: "Run vLLM 0.13 or 0.17 to 0.23, or use another connector." };
+      }
+      if (isBefore(version, [0, 24, 0])) {
+        const cause = "on vLLM 0.17 to 0.23 P2P NCCL requests hang unless the engines keep their request ids";
+        return {
+          isFatal: false,
+          cause,
+          fix: "Run both engines with VLLM_DISABLE_REQUEST_ID_RANDOMIZATION=1.",
+        };
+      }
+      const fix = "Set --connector to what the engine runs, or run vLLM 0.23 or earlier.";
+      return { isFatal: false, cause: "vLLM 0.24 and later have no P2pNcclConnector", fix };
+    },
 
-  checkPair({ settings: { tp_size: size } }, { settings: { tp_size: otherSize } }) {
-    if (!size || !otherSize || size === otherSize) return [];
-    return [problem("tp_size", size, String(otherSize), { fix: "Run the engines with equal sizes." })];
-  },
-
-  readRequestId(requestId) {
-    const [first, second] = [checkAddress(requestId, "prefill"), checkAddress(requestId, "decode")];
-    if (requestId?.includes("#")) {
-      const advice = { is: "whose # splits the engine's tensor keys", fix: `Write it as ${form}.` };
-      first.push(problem("request_id", requestId, "no #", advice));
-    }
-    return { problems: first[0]?.path === "request_id" ? first : [...first, ...second] };
+    checkEngine(engine) {
+      const problems: Problem[] = [];
+      if (isIPv6(hostOf(engine)))
+        problems.push(problem("remote_host", hostOf(engine), "an IPv4 address", noIpv6));
+      if (engine.settings.remote_port === undefined) {
+        const fix =
+          "Add remote_port, set to the engine's kv_port, or have it register at --registration-port.";
+        problems.push(problem("remote_port", undefined, port.expected, { fix }));
+      }
+      return problems;
+    },
   },
 };

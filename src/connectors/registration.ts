@@ -4,10 +4,11 @@ import { isIPv6 } from "node:net";
 import { z } from "zod";
 import { hostAndPort, splitHostAndPort } from "../address.ts";
 import { problem } from "../faults/problem.ts";
-import type { PeerSettings, Role, TransferMode } from "./connector.ts";
+import type { TransferMode } from "./deployment.ts";
 import { noIpv6 } from "./p2p-nccl.ts";
 import { host, type Kind, port, size, zmqAddressParts } from "./params/kinds.ts";
 import { isParams, type Params } from "./params/parse.ts";
+import type { PeerSettings, Role } from "./peer.ts";
 
 export interface Registration {
   readonly role: Role;
@@ -21,7 +22,7 @@ export type RegistrationReader = (message: unknown) => {
 };
 
 /** One connector's part of the message. `settings` is called only if every check passes. */
-interface Dialect {
+interface Format {
   readonly checks: readonly Check[];
   settings(): PeerSettings;
 }
@@ -46,12 +47,12 @@ function addressChecks(path: string, value: unknown, hostKind = host): Check[] {
   ];
 }
 
-function wrongConnector(value: unknown, expected: string, other: string): Dialect {
+function wrongConnector(value: unknown, expected: string, other: string): Format {
   const kind = rule(z.never(), expected, `If the engines run ${other}, set --connector ${other}.`);
   return { checks: [["zmq_address", value, kind]], settings: () => ({}) };
 }
 
-function moriio({ zmq_address, tp_size, dp_size, transfer_mode }: Params, mode: TransferMode): Dialect {
+function moriio({ zmq_address, tp_size, dp_size, transfer_mode }: Params, mode: TransferMode): Format {
   const parts = zmqAddressParts(textOf(zmq_address));
   if (parts.host === undefined) return wrongConnector(zmq_address, "host:H,handshake:P,notify:P", "p2p-nccl");
   const sameMode = rule(
@@ -81,7 +82,7 @@ function moriio({ zmq_address, tp_size, dp_size, transfer_mode }: Params, mode: 
 
 const ipv4Only: Kind = { schema: z.never(), expected: "an IPv4 address", advise: () => noIpv6 };
 
-function p2pNccl({ zmq_address }: Params): Dialect {
+function p2pNccl({ zmq_address }: Params): Format {
   const text = textOf(zmq_address);
   if (text.includes("handshake:")) return wrongConnector(text, "HOST:PORT", "moriio");
   const parts = splitHostAndPort(text);
@@ -91,22 +92,22 @@ function p2pNccl({ zmq_address }: Params): Dialect {
   };
 }
 
-const dialects: Readonly<Record<string, (message: Params, mode: TransferMode) => Dialect>> = {
+const formats: Readonly<Record<string, (message: Params, mode: TransferMode) => Format>> = {
   moriio,
   "p2p-nccl": p2pNccl,
 };
 
-export const registeringConnectors = Object.keys(dialects);
+export const registeringConnectors = Object.keys(formats);
 
 /** Undefined for a connector whose engines do not register. */
 export function registrationReader(connector: string, mode: TransferMode): RegistrationReader | undefined {
-  const dialectOf = dialects[connector];
-  if (!dialectOf) return undefined;
+  const formatOf = formats[connector];
+  if (!formatOf) return undefined;
   return (message) => {
     if (!isParams(message))
       return { mistakes: ["a message is not a map. Check that the sender is a vLLM engine."] };
     if (message.type === "HELLO") return { mistakes: [] };
-    const { checks, settings } = dialectOf(message, mode);
+    const { checks, settings } = formatOf(message, mode);
     const httpMistakes = mistakesIn(addressChecks("http_address", message.http_address));
     const mistakes = [...httpMistakes, ...mistakesIn([["type", message.type, type], ...checks])];
     if (httpMistakes.length > 0) return { mistakes };

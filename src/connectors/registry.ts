@@ -1,5 +1,8 @@
+// The connectors, by the names that users give them.
+
 import { ascend, ascendLayerwise } from "./ascend.ts";
-import type { Connector, TransferMode } from "./connector.ts";
+import type { Connector } from "./connector.ts";
+import type { TransferMode } from "./deployment.ts";
 import { mooncake } from "./mooncake.ts";
 import { moriio } from "./moriio/moriio.ts";
 import { nixl, nixlPush } from "./nixl.ts";
@@ -20,6 +23,20 @@ const connectors = {
 export type ConnectorName = keyof typeof connectors;
 export const connectorNames = Object.keys(connectors) as ConnectorName[];
 
-export function createConnector(name: ConnectorName, mode: TransferMode): Connector {
+export function createConnector(name: ConnectorName, mode: TransferMode = "write"): Connector {
   return connectors[name](mode);
+}
+
+/** The connector that an engine runs, from its program, its `kv_connector` values and their module. */
+export function connectorRunBy(
+  server: "vllm" | "sglang" | undefined,
+  classes: readonly string[],
+  module = "",
+): ConnectorName | undefined {
+  if (server === "sglang") return "sglang";
+  const [named] = classes.flatMap((each) =>
+    connectorNames.filter((name) => createConnector(name).deployment.classes.includes(each)),
+  );
+  // Old Ascend scripts load their own class under the name of vLLM's.
+  return named === "mooncake" && module.includes("ascend") ? "ascend" : named;
 }

@@ -8,9 +8,13 @@ import { chat, completions } from "../api/routes/completions.ts";
 import { sglangApis } from "../api/routes/registry.ts";
 import { sglangGenerate } from "../api/routes/sglang.ts";
 import { problem } from "../faults/problem.ts";
-import type { Connector, Peer, PeerEngine } from "./connector.ts";
+import type { Connector } from "./connector.ts";
+import { anySizes, equalSizes } from "./deployment.ts";
 import { host, type Kind } from "./params/kinds.ts";
+import type { Params } from "./params/parse.ts";
 import { pathOf, required } from "./params/table.ts";
+import type { Peer, PeerEngine } from "./peer.ts";
+import { unsafeRoute } from "./unsplittable.ts";
 
 // The engines take this host to mean "skip the transfer".
 const fakeHost = "2.2.2.2";
@@ -67,66 +71,111 @@ function newRoom({ engine, rank }: Peer): number {
   return room > 0 && Number.isSafeInteger(room) ? room : ranks + rank;
 }
 
-export const sglang: Connector = {
-  name: "sglang",
-  tables: { prefill: keys, decode: keys, peer: keys },
-  knownKeys: Object.keys(keys),
-  settingKeys: ["bootstrap_port", "remote_host", "dp_size"],
-  apis: sglangApis,
-  ownedMembers: [
+/** The members that no caller may set. */
+const withoutOwned = Object.fromEntries(
+  [
     ...Object.keys(keys),
     "bootstrap_pair_key",
     "rid",
     "routed_dp_rank",
     "data_parallel_rank",
     "disagg_prefill_dp_rank",
-  ],
+  ].map((key) => [key, undefined]),
+);
 
-  order: "concurrent",
-  holdSeconds: 300,
-  takesPlainRequest: false,
-  bindsDecode: true,
-  fragileDecode: false,
-  reportsFailedTransfer: true,
-  pinsPrefillRank: false,
-  takesBatches: true,
-  limitsOwnPrefill: true,
-  healthSeconds: 20,
-  silentDecodeFix:
-    "Start the prefill engine with a --host that the decode host can reach, give its bootstrap port after its " +
-    "URL in --prefill, and set SGLANG_HOST_IP on both hosts.",
-  loopbackFix:
-    "Start it with a --host that the other can reach, and give --prefill or remote_host that address.",
-
-  advertised: ({ engine }, role) => (role === "prefill" ? bootstrapOf(engine) : {}),
-
-  splits: (api) => [chat, completions, sglangGenerate].includes(api),
-  // "default" is the engine's own word for its model, and an adapter is asked for as `model:adapter`.
-  listedName: (model) => (model === "default" ? undefined : model.split(":")[0]),
-
-  concurrentParams({ prefill, batchSize }) {
-    const { bootstrap_host, bootstrap_port } = bootstrapOf(prefill.engine);
-    const each = <Value>(make: () => Value) => (batchSize ? Array.from({ length: batchSize }, make) : make());
-    const params = {
-      bootstrap_host: each(() => bootstrap_host),
-      bootstrap_port: each(() => bootstrap_port),
-      bootstrap_room: each(() => newRoom(prefill)),
-    };
-    return { prefill: params, decode: params };
+export const sglang: Connector = {
+  name: "sglang",
+  server: {
+    apis: sglangApis,
+    paramsAt: "top level",
+    cacheUsageFrom: "decode",
+    // A prefill engine stops after one token by itself, so it is sent the caller's whole request.
+    edits: (api, body, leg) => ({
+      ...api.edits(body, { ...leg, kind: "answer", params: undefined }),
+      ...withoutOwned,
+      ...(leg.params as Params),
+    }),
+    // Its /health runs the model.
+    slowestHealthMs: () => 20_000,
+    // "default" is the engine's own word for its model, and an adapter is asked for as `model:adapter`.
+    listedName: (model) => (model === "default" ? undefined : model.split(":")[0]),
   },
-
-  handoff: () => ({ kind: "delivered" }),
-
-  checkEngine(engine, role) {
-    if (role === "decode" || bootstrapOf(engine).bootstrap_host !== fakeHost) return [];
-    const advice = { is: "which makes the engines skip the transfer", fix: "Set another of its addresses." };
-    return [problem("remote_host", fakeHost, "another host", advice)];
+  params: {
+    tables: { prefill: keys, decode: keys, peer: keys },
+    knownKeys: Object.keys(keys),
+    malformedExample: { bootstrap_host: "127.0.0.1", bootstrap_port: 8998 },
+    crossCheck({ bootstrap_room: rooms }) {
+      if (
+        !Array.isArray(rooms) ||
+        !rooms.every(Number.isSafeInteger) ||
+        new Set(rooms).size === rooms.length
+      ) {
+        return [];
+      }
+      return [
+        problem(pathOf("bootstrap_room"), rooms, "distinct rooms", { fix: "Draw one for each prompt." }),
+      ];
+    },
   },
-
-  crossCheck({ bootstrap_room: rooms }) {
-    if (!Array.isArray(rooms) || !rooms.every(Number.isSafeInteger) || new Set(rooms).size === rooms.length) {
-      return [];
-    }
-    return [problem(pathOf("bootstrap_room"), rooms, "distinct rooms", { fix: "Draw one for each prompt." })];
+  order: {
+    kind: "concurrent",
+    params({ prefill, batchSize }) {
+      const { bootstrap_host, bootstrap_port } = bootstrapOf(prefill.engine);
+      const each = <Value>(make: () => Value) =>
+        batchSize ? Array.from({ length: batchSize }, make) : make();
+      const params = {
+        bootstrap_host: each(() => bootstrap_host),
+        bootstrap_port: each(() => bootstrap_port),
+        bootstrap_room: each(() => newRoom(prefill)),
+      };
+      return { prefill: params, decode: params };
+    },
+  },
+  kv: {
+    hold: () => ({ seconds: 300, lateRead: "its KV" }),
+    match: { by: "params" },
+    receiver: "named",
+    onFailure: "error",
+    servesAlone: false,
+    unsplittable: (api, { unsplittable }) =>
+      [chat, completions, sglangGenerate].includes(api) ? unsplittable : unsafeRoute(api),
+  },
+  deployment: {
+    classes: [],
+    settingKeys: ["bootstrap_port", "remote_host", "dp_size"],
+    host: {
+      variable: "SGLANG_HOST_IP",
+      ignores: ["VLLM_HOST_IP", "MC_TCP_BIND_ADDRESS"],
+      usesMooncake: "by default",
+      fallback({ HOST_IP: given, SGLANG_LOCAL_IP_NIC: device }, addressesOn) {
+        if (given) return { host: given, source: "HOST_IP", isConfigured: true };
+        if (!device) return undefined;
+        const addresses = addressesOn(device);
+        const found = addresses.find((each) => !each.includes(":")) ?? addresses[0] ?? device;
+        return { host: found, source: "SGLANG_LOCAL_IP_NIC", isConfigured: true };
+      },
+    },
+    agreement: {
+      tpSize: anySizes,
+      blockSize: equalSizes,
+      enforced: { traits: ["KV cache dtype"], code: "kv_shapes_differ" },
+    },
+    linkFault: "sglang_link_broken",
+    fixes: {
+      silentDecode:
+        "Start the prefill engine with a --host that the decode host can reach, give its bootstrap port after its " +
+        "URL in --prefill, and set SGLANG_HOST_IP on both hosts.",
+      loopback:
+        "Start it with a --host that the other can reach, and give --prefill or remote_host that address.",
+    },
+    advertised: ({ engine }, role) => (role === "prefill" ? bootstrapOf(engine) : {}),
+    checkEngine(engine, role) {
+      if (role === "decode" || bootstrapOf(engine).bootstrap_host !== fakeHost) return [];
+      const advice = {
+        is: "which makes the engines skip the transfer",
+        fix: "Set another of its addresses.",
+      };
+      return [problem("remote_host", fakeHost, "another host", advice)];
+    },
   },
 };

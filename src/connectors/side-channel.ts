@@ -2,10 +2,11 @@
 
 import { canonicalHost, dialled } from "../address.ts";
 import type { PrefillReply } from "../api/replies.ts";
-import type { Connector, Handoff, Peer } from "./connector.ts";
+import type { Handoff, PeerFacts } from "./connector.ts";
 import { host, id, orNull, port, unusedBlockIds } from "./params/kinds.ts";
 import { isAbsent, isParams, type Params, parseParams } from "./params/parse.ts";
 import { checkKeys, type KeyTable, optional, prefillFlags } from "./params/table.ts";
+import type { EngineRole, Peer } from "./peer.ts";
 import { countBlocks, invalid, missingParams } from "./prefill-reply.ts";
 
 export const unaddressedPrefill = {
@@ -26,17 +27,18 @@ export const prefillKeys: KeyTable = {
   remote_block_ids: optional(unusedBlockIds, "null"),
 };
 
+export const malformedSideChannel = { remote_host: "0.0.0.0", remote_port: "55five" };
+
 /** `portOf` gives a rank's port as far as the configuration does. */
-export function sideChannel(
-  portOf: (peer: Peer) => number | undefined,
-): Pick<Connector, "advertised" | "isNamedBy"> {
+export function sideChannel(portOf: (peer: Peer) => number | undefined) {
   const configured = (peer: Peer): Params => ({
     remote_host: peer.engine.settings.remote_host ?? dialled(peer.engine.address.host),
     remote_port: portOf(peer),
   });
   return {
-    advertised: (peer, role) => peer.reported ?? (role === "prefill" ? configured(peer) : {}),
-    isNamedBy: (params, peer) =>
+    advertised: (peer: Peer, role: EngineRole): Params =>
+      peer.reported ?? (role === "prefill" ? configured(peer) : {}),
+    isNamedBy: (params: Params, peer: Peer): boolean =>
       [peer.reported, configured(peer)].some(
         (known) =>
           known &&
@@ -46,6 +48,11 @@ export function sideChannel(
   };
 }
 
+export function factsIn(params: Params, promptTokens: number | undefined): PeerFacts {
+  const reported = { remote_host: params.remote_host, remote_port: params.remote_port };
+  return { reported, blocks: countBlocks(params, promptTokens) };
+}
+
 export function forwardReply(reply: PrefillReply, keys: KeyTable, engineConnector: string): Handoff {
   const json = reply.params;
   const params = parseParams(json);
@@ -53,6 +60,5 @@ export function forwardReply(reply: PrefillReply, keys: KeyTable, engineConnecto
   if (!json || !isParams(params) || isAbsent(params)) return invalid(missingParams(params, engineConnector));
   const problems = checkKeys(keys, params);
   if (problems.length > 0) return invalid(...problems);
-  const reported = { remote_host: params.remote_host, remote_port: params.remote_port };
-  return { kind: "transfer", params: () => json, reported, blocks: countBlocks(params, reply.promptTokens) };
+  return { kind: "transfer", params: () => json, ...factsIn(params, reply.promptTokens) };
 }

@@ -1,3 +1,5 @@
+// Engines' release numbers, and what follows from them under every connector.
+
 /** The numbers of a release. Development builds, whose numbers say nothing of their age, have none. */
 export function parseVersion(text: unknown): number[] | undefined {
   const numbers = /^v?(\d+)\.(\d+)\.(\d+)/.exec(String(text))?.slice(1).map(Number);

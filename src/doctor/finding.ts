@@ -1,3 +1,5 @@
+// What `doctor` and `explain` find, and the order in which to read it.
+
 import { causesOf, type DiagnosisCode, diagnose, type Facts, type Severity } from "../faults/diagnoses.ts";
 import { shorten } from "../faults/problem.ts";
 
@@ -10,6 +12,7 @@ export interface Finding {
   readonly fix: string;
   /** The engine, process or link that it is about. */
   readonly engine?: string | undefined;
+  readonly pool?: string | undefined;
   readonly addresses?: readonly string[];
   /** In a log: the first line that shows it, and how many do. */
   readonly line?: number;
@@ -45,7 +48,10 @@ export function inOrder(findings: readonly Finding[]): Finding[] {
   function place(symptom: Finding): void {
     if (placed.has(symptom)) return;
     const causes = worstFirst.filter(
-      ({ code, engine }) => (engine === symptom.engine || !engine) && causesOf[symptom.code]?.includes(code),
+      ({ code, engine, pool }) =>
+        pool === symptom.pool &&
+        (engine === symptom.engine || !engine) &&
+        causesOf[symptom.code]?.includes(code),
     );
     causes.forEach(place);
     const follows = [...new Set(causes.map(({ code }) => code))];

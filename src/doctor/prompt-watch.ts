@@ -4,7 +4,7 @@ import { diagnose } from "../faults/diagnoses.ts";
 import type { Engine } from "../fleet/engine.ts";
 import type { Link } from "../fleet/links.ts";
 import { inBackground } from "../telemetry/background.ts";
-import type { Examiner } from "./links/ask.ts";
+import type { ProbeDeps } from "./probe-request.ts";
 
 const tickMs = 250;
 // A difference may come from the date in a template, so it is looked at again.
@@ -13,7 +13,7 @@ const rereadMs = 5000;
 const retryMs = 2000;
 
 export class PromptWatch {
-  readonly #examiner: Examiner;
+  readonly #deps: ProbeDeps;
   readonly #timer = setInterval(() => this.#tick(), tickMs).unref();
   readonly #askedAt = new WeakMap<Engine, number>();
   /** The reading of each engine that was last compared with the others'. */
@@ -21,8 +21,8 @@ export class PromptWatch {
   readonly #differing = new Set<Link>();
   readonly #reported = new WeakSet<Link>();
 
-  constructor(examiner: Examiner) {
-    this.#examiner = examiner;
+  constructor(deps: ProbeDeps) {
+    this.#deps = deps;
     this.#tick();
   }
 
@@ -32,7 +32,7 @@ export class PromptWatch {
 
   #tick(): void {
     const now = performance.now();
-    for (const engine of this.#examiner.services.fleet.engines) {
+    for (const engine of this.#deps.pool.fleet.engines) {
       const { rendering } = engine;
       if (rendering.isStale && !rendering.isLocked) this.#read(engine, retryMs, now);
       if (this.#compared.get(engine) !== rendering.readAt) this.#compare(engine);
@@ -41,15 +41,15 @@ export class PromptWatch {
   }
 
   #read(engine: Engine, unlessWithinMs: number, now: number): void {
-    const { authorization, services } = this.#examiner;
-    if (engine.outage || now - (this.#askedAt.get(engine) ?? Number.NEGATIVE_INFINITY) < unlessWithinMs)
+    const { authorization, pool } = this.#deps;
+    if (engine.isOut || now - (this.#askedAt.get(engine) ?? Number.NEGATIVE_INFINITY) < unlessWithinMs)
       return;
     this.#askedAt.set(engine, now);
-    inBackground(engine.rendering.read(authorization), services.logger);
+    inBackground(engine.rendering.read(authorization), pool.logger);
   }
 
   #compare(engine: Engine): void {
-    const { fleet, links } = this.#examiner.services;
+    const { fleet, links } = this.#deps.pool;
     this.#compared.set(engine, engine.rendering.readAt);
     for (const other of fleet.engines) {
       if (other.role === engine.role || engine.rendering.firstDifference(other.rendering) < 0) continue;
@@ -60,7 +60,7 @@ export class PromptWatch {
   }
 
   #follow(link: Link, now: number): void {
-    const { links, logger } = this.#examiner.services;
+    const { links, logger } = this.#deps.pool;
     const { prefill, decode } = link;
     const line = { prefill: prefill.name, decode: decode.name };
     const fault = links.find(prefill, decode) && links.promptFaultOf(prefill, decode);

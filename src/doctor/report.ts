@@ -1,10 +1,14 @@
+// Prints findings.
+
 import { exitCodeFor, type Finding, inOrder, printable, severities } from "./finding.ts";
 
 export const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 function describeFinding(finding: Finding): string {
-  const { severity, code, message, evidence, fix, engine, line, count = 1, follows } = finding;
-  const where = [engine, line && `line ${line}`, count > 1 && `${count} times`].filter(Boolean).join(", ");
+  const { severity, code, message, evidence, fix, pool, engine, line, count = 1, follows } = finding;
+  const where = [pool && `pool ${pool}`, engine, line && `line ${line}`, count > 1 && `${count} times`]
+    .filter(Boolean)
+    .join(", ");
   // Nothing is wrapped, so that a command can be copied whole.
   return [
     `${severity.toUpperCase()} ${code}${where && ` (${where})`}`,

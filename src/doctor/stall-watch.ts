@@ -1,13 +1,14 @@
 // Notices a rank that has work and makes no progress. Where its legs and counters show nothing, a ping, which
 // is a request for one token, tells a core that is generating from one that is paused or frozen.
 
-import type { Role } from "../connectors/connector.ts";
+import type { Role } from "../connectors/peer.ts";
 import type { Engine, Rank } from "../fleet/engine.ts";
 import { stallReason } from "../fleet/fleet.ts";
 import { saysPaused } from "../fleet/monitor.ts";
 import type { Activity } from "../fleet/progress.ts";
 import { inBackground } from "../telemetry/background.ts";
-import { Asking, type Examiner, ping } from "./links/ask.ts";
+import type { ProbeDeps } from "./probe-request.ts";
+import { ProbeRequest, ping } from "./probe-request.ts";
 
 const tickMs = 100;
 const pingAfterMs = 2000;
@@ -17,7 +18,7 @@ const pingAgainMs = 5000;
 const shortestPingLifeMs = 60_000;
 
 interface Ping {
-  readonly asking: Asking;
+  readonly probe: ProbeRequest;
   readonly sentAt: number;
   /** Set where a leg relies on its place in the engine's queue. */
   readonly isMarker: boolean;
@@ -30,18 +31,18 @@ interface RankState {
   /** Set when the latest ping could not be sent, or met an error, which shows nothing. */
   isPingOfNoUse: boolean;
   saysPaused: boolean;
-  deaths: number;
+  restartEpoch: number;
 }
 
 export class StallWatch {
-  readonly #examiner: Examiner;
+  readonly #deps: ProbeDeps;
   readonly #timer = setInterval(() => this.#tick(), tickMs).unref();
   readonly #states = new WeakMap<Rank, RankState>();
   #tickedAt = performance.now();
   #isDraining = false;
 
-  constructor(examiner: Examiner) {
-    this.#examiner = examiner;
+  constructor(deps: ProbeDeps) {
+    this.#deps = deps;
   }
 
   /** From now on pings go only where requests wait, since an open one holds up the proxy's exit. */
@@ -58,7 +59,7 @@ export class StallWatch {
     // A pause of the proxy's own is not the engines' silence.
     const elapsedMs = Math.min(now - this.#tickedAt, 5 * tickMs);
     this.#tickedAt = now;
-    for (const { ranks } of this.#examiner.services.fleet.engines) {
+    for (const { ranks } of this.#deps.pool.fleet.engines) {
       for (const rank of ranks) this.#review(rank, elapsedMs, now);
     }
   }
@@ -66,32 +67,32 @@ export class StallWatch {
   #review(rank: Rank, elapsedMs: number, now: number): void {
     const { engine, progress } = rank;
     const state = this.#stateOf(rank);
-    const isWanted = progress.hasWork || !(this.#isDraining || engine.isDraining);
-    const hasRestarted = state.deaths !== engine.deaths;
-    state.deaths = engine.deaths;
+    const isWanted = progress.hasWork || !(this.#isDraining || engine.health.isDraining);
+    const hasRestarted = state.restartEpoch !== engine.health.restartEpoch;
+    state.restartEpoch = engine.health.restartEpoch;
     // With nothing left to answer, a rank could never show that it is back.
     const canShowProgress = progress.hasWork || (isWanted && (state.saysPaused || !state.isPingOfNoUse));
     if (hasRestarted || (progress.activity !== "working" && !canShowProgress)) progress.silentMs = 0;
     if (progress.silentMs === 0) state.saysPaused = false;
     progress.advance(elapsedMs, state.saysPaused);
 
-    const { kvHold } = this.#examiner.services.deadlines;
-    const lifeMs = Math.max(kvHold, shortestPingLifeMs);
-    for (const { asking, sentAt } of state.pings) if (!isWanted || now - sentAt > lifeMs) asking.giveUp();
-    if (isWanted && !engine.outage) this.#pingIfDue(rank, state, now);
+    for (const { probe, sentAt } of state.pings)
+      if (!isWanted || now - sentAt > Math.max(this.#deps.pool.holdOf().ms, shortestPingLifeMs))
+        probe.giveUp();
+    if (isWanted && !engine.isOut) this.#pingIfDue(rank, state, now);
     this.#judge(rank, state);
   }
 
   #pingIfDue(rank: Rank, state: RankState, now: number): void {
     const { engine, progress } = rank;
-    const { authorization = progress.authorization, services } = this.#examiner;
-    // A short lease must be seen to be renewed well before it ends.
-    const afterMs = Math.min(pingAfterMs, progress.leaseMs / 10);
+    const { authorization = progress.authorization, pool } = this.#deps;
+    // A short hold must be seen to be renewed well before it ends.
+    const afterMs = Math.min(pingAfterMs, progress.holdMs / 10);
     const sincePingMs = now - state.pingedAt;
     const isMarker = progress.pingWantedAfter > state.pingedAt;
     const isSilent = progress.silentMs > afterMs && (progress.hasWork || progress.activity !== "working");
     const isDue =
-      (isMarker && sincePingMs > progress.leaseMs / 6) ||
+      (isMarker && sincePingMs > progress.holdMs / 6) ||
       (isSilent && sincePingMs > (state.pings.length > 0 ? pingAgainMs : afterMs));
     if (!isDue) return;
     state.pingedAt = now;
@@ -99,41 +100,41 @@ export class StallWatch {
       const asking = saysPaused(engine, authorization).then((isPaused) => {
         state.saysPaused = isPaused;
       });
-      inBackground(asking, services.logger);
+      inBackground(asking, pool.logger);
     }
 
-    const target = services.connector.takesPlainRequest ? rank : this.#pairFor(rank);
+    const target = pool.connector.kv.servesAlone ? rank : this.#pairFor(rank);
     state.isPingOfNoUse = !target;
     if (!target) return;
     // The oldest keeps its place in the queue.
-    for (const each of state.pings.slice(1)) if (!each.isMarker) each.asking.giveUp();
-    const asking = new Asking({ services, authorization }, target, ping(engine.models.baseId));
-    const sent = { asking, sentAt: now, isMarker };
+    for (const each of state.pings.slice(1)) if (!each.isMarker) each.probe.giveUp();
+    const probe = new ProbeRequest({ ...this.#deps, authorization }, target, ping(engine.models.baseId));
+    const sent = { probe, sentAt: now, isMarker };
     state.pings.push(sent);
-    const ended = asking.outcome.then(({ kind }) => {
+    const ended = probe.outcome.then(({ kind }) => {
       if (kind === "broken" || kind === "refused" || kind === "busy") state.isPingOfNoUse = true;
       state.pings = state.pings.filter((each) => each !== sent);
     });
-    inBackground(ended, services.logger);
+    inBackground(ended, pool.logger);
   }
 
   /** Where engines take no plain request, a ping goes over a link that traffic has used, with the liveliest partner. */
   #pairFor(rank: Rank): Record<Role, Rank> | undefined {
-    const { links } = this.#examiner.services;
+    const { links } = this.#deps.pool;
     const isPrefill = rank.engine.role === "prefill";
     const [partner] = links
       .of(rank.engine)
       .filter(({ prefill, decode, hasCarried }) => hasCarried && !links.faultFor(prefill, decode, false))
       .map(({ prefill, decode }): Engine => (isPrefill ? decode : prefill))
-      .flatMap(({ outage, ranks }) => (outage ? [] : ranks))
+      .flatMap(({ isOut, ranks }) => (isOut ? [] : ranks))
       .sort((a, b) => a.progress.silentMs - b.progress.silentMs);
     return partner && (isPrefill ? { prefill: rank, decode: partner } : { prefill: partner, decode: rank });
   }
 
   #judge({ engine, rank, progress }: Rank, state: RankState): void {
-    const { connector, logger } = this.#examiner.services;
+    const { connector, logger } = this.#deps.pool;
     // A ping through both legs also hangs on a broken link, so only a plain one shows a pause.
-    const isPaused = state.saysPaused || (connector.takesPlainRequest && !state.isPingOfNoUse);
+    const isPaused = state.saysPaused || (connector.kv.servesAlone && !state.isPingOfNoUse);
     let activity: Activity = "working";
     if (progress.silentMs > stalledAfterMs) activity = isPaused ? "paused" : "stalled";
     const line = { engine: engine.name, url: engine.url, rank };
@@ -153,7 +154,7 @@ export class StallWatch {
         pingedAt: Number.NEGATIVE_INFINITY,
         isPingOfNoUse: true,
         saysPaused: false,
-        deaths: rank.engine.deaths,
+        restartEpoch: rank.engine.health.restartEpoch,
       };
       this.#states.set(rank, state);
     }

@@ -1,19 +1,17 @@
 // The ways in which a leg fails, and what the caller and the log are told about each.
 
 import { hideAddresses } from "../address.ts";
-import { type EngineError, readError } from "../api/replies.ts";
+import type { EngineError } from "../api/engine-error.ts";
+import { failedSchema } from "../api/engine-error.ts";
+import { readError } from "../api/replies.ts";
 import { Fault } from "../faults/fault.ts";
 import { type Problem, shorten } from "../faults/problem.ts";
-import type { Engine, Outage } from "../fleet/engine.ts";
+import type { Engine } from "../fleet/engine.ts";
+import type { Outage } from "../fleet/health.ts";
 import { describeFault, type Link, type LinkFault } from "../fleet/links.ts";
-
-/** An engine's whole reply. */
-export interface Reply {
-  readonly status: number;
-  readonly contentType: string | undefined;
-  readonly retryAfter?: string | undefined;
-  readonly body: Buffer;
-}
+import type { Request } from "../request/request.ts";
+import type { Reply } from "../request/sink.ts";
+import type { Logger } from "../telemetry/log.ts";
 
 export type FailureKind =
   /** The request is over, whatever the engines do. */
@@ -28,7 +26,7 @@ export type FailureKind =
   | "lost"
   /** The engine makes no progress, and another can serve. */
   | "stalled"
-  /** The KV's lease may have ended before it was read. */
+  /** The KV's hold may have ended before it was read. */
   | "expired"
   | "broken"
   | "timeout";
@@ -51,15 +49,28 @@ export interface Failure {
 
 const named = ({ role, name }: Engine) => `The ${role} engine ${name}`;
 
-export function stopped(fault?: Fault): Failure {
+export function stopped({ stopped: { fault } = { fault: undefined } }: Request): Failure {
   return { kind: "stopped", summary: fault?.message ?? "The caller left.", fault };
 }
 
+export const unplaced = (summary: string): Failure => ({
+  kind: "unplaced",
+  summary,
+  fault: new Fault("no_engine_available", summary),
+});
+
 /** The engine is not at fault. */
-export function noSocket(code: string): Failure {
+export function noSocket(code: string, logger: Logger): Failure {
   const limit = code === "EADDRNOTAVAIL" ? "net.ipv4.ip_local_port_range" : "its open-file limit (ulimit -n)";
-  const message = `The proxy could not open a socket (${code}). Retry shortly, or raise ${limit}.`;
-  return stopped(new Fault("overloaded", message));
+  const summary = `The proxy could not open a socket (${code}). Retry shortly, or raise ${limit}.`;
+  logger.warn(summary);
+  return { kind: "stopped", summary, fault: new Fault("overloaded", summary) };
+}
+
+/** For the log and the metrics. `answer` is what the caller gets. */
+export function outcomeOf({ kind }: Failure, answer: Fault | Reply | undefined): string {
+  if (answer instanceof Fault) return answer.code;
+  return kind === "refused" || kind === "busy" ? `engine_${kind}` : "engine_failed";
 }
 
 export function engineFailed(engine: Engine, what: string, kind: FailureKind = "broken"): Failure {
@@ -72,9 +83,9 @@ export function timedOut(engine: Engine, what: string, ms: number, fix: string):
   return { kind: "timeout", engine, summary, fault: new Fault("engine_timeout", summary) };
 }
 
-export function kvExpired(engine: Engine, leaseMs: number, fix: string): Failure {
+export function kvExpired(engine: Engine, holdMs: number, fix: string): Failure {
   const summary =
-    `${named(engine)} was not seen to read the KV before the prefill's hold of ${leaseMs / 1000} s could end. ` +
+    `${named(engine)} was not seen to read the KV before the prefill's hold of ${holdMs / 1000} s could end. ` +
     `If it is only busy, lengthen the hold on the engines and in --kv-hold-timeout. Otherwise: ${fix}`;
   return { kind: "expired", engine, summary, fault: new Fault("engine_timeout", summary) };
 }
@@ -86,8 +97,8 @@ export function linkBroken({ prefill, decode }: Link, fault: LinkFault): Failure
   return { kind: "lost", engine: decode, summary, fault: new Fault(code, summary) };
 }
 
-export function unreachable(engine: Engine, { outage, reason }: { outage: Outage; reason: string }): Failure {
-  if (outage !== "silent") return engineFailed(engine, `cannot be reached: ${reason}`, "lost");
+export function unreachable(engine: Engine, { kind, reason }: Outage): Failure {
+  if (kind !== "silent") return engineFailed(engine, `cannot be reached: ${reason}`, "lost");
   const summary = `${named(engine)} did not accept a connection. Check the network to it, or raise --connect-timeout.`;
   return { kind: "lost", engine, summary, fault: new Fault("engine_timeout", summary) };
 }
@@ -99,13 +110,7 @@ export function reportedError(engine: Engine, reply: Reply, error?: EngineError)
   if (status === 429 || status === 503) return { kind: "busy", engine, summary, reply };
   const said = error ?? readError(reply.body);
   if ((status >= 400 && status < 500) || status === 501) {
-    return {
-      kind: "refused",
-      engine,
-      summary,
-      reply,
-      wasNeverRead: status === 400 && said?.type === "Bad Request",
-    };
+    return { kind: "refused", engine, summary, reply, wasNeverRead: failedSchema(status, said) };
   }
   return { kind: "broken", engine, summary, reply, fault: quoting(summary, said) };
 }

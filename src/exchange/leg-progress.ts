@@ -1,15 +1,12 @@
 // Tells a rank's Progress what one leg shows of it.
 
-import type { HeldBytes } from "../api/held-bytes.ts";
 import { mayNameRemoteMedia } from "../api/prompt-media.ts";
 import type { PendingLeg, Progress } from "../fleet/progress.ts";
+import type { Body } from "../request/body.ts";
+import type { Request } from "../request/request.ts";
 
-/** What a leg that generates asks of its rank. */
-export interface Work
-  extends Pick<PendingLeg, "hidesAnswer" | "isPing" | "keepsOrder" | "bytesToCompute" | "bytes"> {
-  /** Asked while the rank is stuck. True means that the request will be tried on another. */
-  move?(): boolean;
-}
+/** What a leg asks of its engine's core. */
+export type LegWork = "prefill" | "prefill and decode" | "decode" | "release";
 
 // A leg that waits for its KV is overtaken now and then, but one that hangs is overtaken all the time.
 const overtakenLatelyMs = 30_000;
@@ -29,7 +26,7 @@ export class LegProgress implements PendingLeg {
   hasReadKv = false;
   readonly #progress: Progress;
   /** Until it has been searched, or the engine has the leg. */
-  #body: HeldBytes | undefined;
+  #body: Body | undefined;
   #fetchesMedia = false;
   #isLive = true;
   #passedThrough = Number.NEGATIVE_INFINITY;
@@ -37,25 +34,26 @@ export class LegProgress implements PendingLeg {
 
   constructor(
     progress: Progress,
-    work: Work,
-    sentAt: number,
+    request: Request,
+    work: LegWork,
     isStreamed: boolean,
-    body: HeldBytes | undefined,
+    body: Body | undefined,
   ) {
-    this.sentAt = sentAt;
+    this.sentAt = request.services.clock.now();
     this.isStreamed = isStreamed;
-    this.hidesAnswer = work.hidesAnswer;
-    this.isPing = work.isPing;
-    this.keepsOrder = work.keepsOrder;
-    this.bytesToCompute = work.bytesToCompute;
-    this.bytes = work.bytes;
+    this.hidesAnswer = !isStreamed && work.endsWith("decode");
+    this.isPing = request.isPing;
+    this.keepsOrder = request.priority === 0;
+    this.bytes = body?.index.bytes.length ?? 0;
+    this.bytesToCompute = work.startsWith("prefill") ? this.bytes : 0;
     this.#progress = progress;
     this.#body = body;
     progress.add(this);
+    if (!request.isPing) progress.authorization = request.legHeaders.authorization;
   }
 
   get fetchesMedia(): boolean {
-    this.#fetchesMedia ||= this.#body !== undefined && mayNameRemoteMedia(this.#body.bytes);
+    this.#fetchesMedia ||= this.#body !== undefined && mayNameRemoteMedia(this.#body.index.bytes);
     this.#body = undefined;
     return this.#fetchesMedia;
   }

@@ -2,39 +2,49 @@
 
 import type { Engine } from "../fleet/engine.ts";
 import { checkIntervalMs } from "../fleet/monitor.ts";
-import type { Call } from "./call.ts";
-import type { Failover } from "./failover.ts";
-import { waitUntil } from "./queue.ts";
+import { couldServe } from "../pool/availability.ts";
+import type { Candidate } from "../pool/balancer.ts";
+import { waitUntil } from "../request/queue.ts";
+import type { Request } from "../request/request.ts";
 
 // A silent engine will finish what it is sent, so it is waited for as long as it is expected back.
 // One that has ended may not return at all.
 const restartPatienceMs = 60_000;
 
-/** Resolves to whether another attempt is worth making. */
-export async function waitForEngine(call: Call, failover: Failover): Promise<boolean> {
-  const { fleet, deadlines } = call.services;
-  const startedAt = performance.now();
+/** Resolves to how long it waited, or to nothing if no engine is worth waiting for. `waitedMs` is earlier waits. */
+export async function waitForEngine(
+  request: Request,
+  candidates: readonly Candidate[],
+  waitedMs: number,
+): Promise<number | undefined> {
+  const { clock, deadlines, pools } = request.services;
+  const startedAt = clock.now();
   const isGiven = Number.isFinite(deadlines.queue);
-  const leftMs = (isGiven ? deadlines.queue : restartPatienceMs) - failover.outageMs;
-  const isExpected = (now: number) => {
-    const isWorthIt = (engine: Engine) =>
-      failover.couldUse(engine) && (now - startedAt < leftMs || (engine.outage === "silent" && !isGiven));
-    return fleet.expectsBack(isWorthIt, now);
-  };
-  if (!isExpected(startedAt) || (call.record.queue_ms ?? 0) >= deadlines.queue) return false;
-  const hasReturned = ({ usable, usableAt }: Engine) => usable && usableAt >= startedAt;
-  await waitUntil(call, (now) => fleet.engines.some(hasReturned) || !isExpected(now));
-  failover.outageMs += performance.now() - startedAt;
-  return true;
+  const leftMs = (isGiven ? deadlines.queue : restartPatienceMs) - waitedMs;
+  const isWorthIt = ({ health }: Engine, now: number) =>
+    now - startedAt < leftMs || (health.outage?.kind === "silent" && !isGiven);
+  const isExpected = (now: number) =>
+    candidates.some(({ pool, demand }) =>
+      pool.fleet.expectsBack((engine) => couldServe(pool, demand, engine) && isWorthIt(engine, now)),
+    );
+  if (!isExpected(startedAt) || (request.queuedMs ?? 0) >= deadlines.queue) return undefined;
+  await waitUntil(
+    request,
+    (now) => pools.some(({ fleet }) => fleet.hasGainedEngine(startedAt)) || !isExpected(now),
+  );
+  return clock.now() - startedAt;
 }
 
 /** Resolves to whether an attempt that began at `startedAt` failed in an engine's outage, once checks can tell. */
-export async function waitForDiagnosis(call: Call, startedAt: number): Promise<boolean> {
-  const { engines } = call.services.fleet;
-  const [failedAt, spanMs] = [performance.now(), 2 * checkIntervalMs];
-  const isExplained = () => engines.some(({ lostAt }) => lostAt > startedAt - spanMs);
+export async function waitForDiagnosis(
+  request: Request,
+  engines: readonly Engine[],
+  startedAt: number,
+): Promise<boolean> {
+  const [failedAt, spanMs] = [request.services.clock.now(), 2 * checkIntervalMs];
+  const isExplained = () => engines.some(({ health }) => health.lostAt > startedAt - spanMs);
   const isChecked = (now: number) =>
-    now > failedAt + spanMs && engines.every(({ outage, heardAt }) => outage || heardAt > failedAt);
-  if (!isExplained()) await waitUntil(call, (now) => isExplained() || isChecked(now));
+    now > failedAt + spanMs && engines.every(({ health }) => health.outage || health.heardAt > failedAt);
+  if (!isExplained()) await waitUntil(request, (now) => isExplained() || isChecked(now));
   return isExplained();
 }

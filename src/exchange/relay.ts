@@ -1,24 +1,25 @@
-import { type EventBatch, EventFramer, readEvents } from "../api/events.ts";
+// Passes an engine's events to the caller. Nothing is sent until the first event that is not an error.
+
+import { type EventBatch, EventFramer, endingOf, isWholeEvent, readEvents } from "../api/events.ts";
 import type { ReplyReader } from "../api/replies.ts";
 import type { Engine } from "../fleet/engine.ts";
-import type { Call } from "./call.ts";
+import type { Request } from "../request/request.ts";
 import { embeddedError, engineFailed, errorMidStream, type Failure } from "./failure.ts";
 
 export interface RelayOptions {
-  readonly call: Call;
   readonly reader: ReplyReader;
   /** Called just before the first token goes out. */
   readonly onFirstToken: () => void;
 }
 
 /** `behind`: the caller has not kept up, or memory is short, so reading should pause. */
-export type RelayState = "flowing" | "behind" | "done" | Failure;
+export type RelayState = "flowing" | "behind" | "relayed" | Failure;
 
-/** Passes an engine's events to the caller. Nothing is sent until the first event that is not an error. */
 export class Relay {
   started = false;
   /** Set by each token, and cleared by whoever has noted it. */
   progressed = false;
+  readonly #request: Request;
   readonly #engine: Engine;
   readonly #options: RelayOptions;
   readonly #contentType: string;
@@ -26,8 +27,9 @@ export class Relay {
   /** Events that came before the first token. Another attempt would send its own. */
   #opening = "";
 
-  constructor(engine: Engine, contentType: string, options: RelayOptions) {
-    const { replyBudget, maxReplyBytes } = options.call.services;
+  constructor(request: Request, engine: Engine, contentType: string, options: RelayOptions) {
+    const { replyBudget, maxReplyBytes } = request.services;
+    this.#request = request;
     this.#engine = engine;
     this.#options = options;
     this.#contentType = contentType;
@@ -42,16 +44,15 @@ export class Relay {
   }
 
   /** The engine has ended its stream. */
-  finish(): "done" | Failure {
+  finish(): "relayed" | Failure {
     const rest = this.#framer.flush().trim();
-    const { lastEvents } = this.#options.reader.dialect;
+    const { dialect } = this.#options.reader;
     // The last event may lack its blank line, but one that was cut must not go out.
-    const isWhole = lastEvents ? rest.endsWith("}") : /^data: ?\[DONE\]$/.test(rest);
-    const state = isWhole && this.started ? this.#relay(`${rest}\n\n`, true) : "flowing";
+    const state = isWholeEvent(rest, dialect) && this.started ? this.#relay(`${rest}\n\n`, true) : "flowing";
     if (state !== "flowing" && state !== "behind") return state;
     return engineFailed(
       this.#engine,
-      `ended its stream without ${lastEvents?.[0] ?? "[DONE]"}, so the answer is incomplete`,
+      `ended its stream without ${endingOf(dialect)}, so the answer is incomplete`,
     );
   }
 
@@ -63,7 +64,7 @@ export class Relay {
   onDrain(listener: () => void): void {
     const { waiting } = this.#framer;
     if (waiting) waiting.onRoom(listener);
-    else this.#options.call.responder.onDrain(listener);
+    else this.#request.sink.onDrain(listener);
   }
 
   discard(): void {
@@ -71,31 +72,32 @@ export class Relay {
   }
 
   #relay(events: string, isInDoubt = false): RelayState {
-    const { call, reader, onFirstToken } = this.#options;
+    const { reader, onFirstToken } = this.#options;
+    const { sink } = this.#request;
     let { text, hasData, end } = readEvents(events, reader, this.started && !isInDoubt);
     this.progressed ||= hasData;
     if (!this.started) {
       // A token that arrives together with an error has not been sent yet, but is relayed all the same,
       // so that what the caller sees does not depend on how packets were split.
-      if (!hasData) return end ? this.#failure(end) : this.#hold(text);
+      if (!hasData) return end ? this.#failure(end) : this.#defer(text);
       text = this.#opening + text;
       this.#opening = "";
       this.started = true;
       onFirstToken();
-      call.responder.startStream(this.#contentType);
+      sink.open(this.#contentType);
     }
     if (end === "done") {
-      call.responder.end(text);
-      return "done";
+      sink.end(text);
+      return "relayed";
     }
-    const keptUp = text === "" || call.responder.write(text);
+    const keptUp = text === "" || sink.events(text);
     if (end) return this.#failure(end);
     return keptUp ? "flowing" : "behind";
   }
 
-  #hold(text: string): RelayState {
+  #defer(text: string): RelayState {
     if (text.includes("data:")) this.#opening += text;
-    return this.#opening.length > this.#options.call.services.maxReplyBytes ? this.#tooLarge() : "flowing";
+    return this.#opening.length > this.#request.services.maxReplyBytes ? this.#tooLarge() : "flowing";
   }
 
   #tooLarge(): Failure {

@@ -1,84 +1,88 @@
 // KV is of use only for the prompt that made it, and each engine renders a chat's prompt for itself.
 
-import type { EngineError } from "../api/replies.ts";
+import type { EngineError } from "../api/engine-error.ts";
 import type { Engine } from "../fleet/engine.ts";
-import { diagnose } from "../fleet/probe.ts";
-import type { Call } from "./call.ts";
-import { engineFailed, type Failure, linkBroken, timedOut, unreachable } from "./failure.ts";
-import type { Pairing } from "./pairing.ts";
+import { outageFor } from "../fleet/health.ts";
+import type { Request } from "../request/request.ts";
+import { engineFailed, type Failure, linkBroken, stopped, timedOut, unreachable } from "./failure.ts";
+import type { SplitAttempt } from "./split-attempt.ts";
 
 /** Whether it is known, as far as the engines will say, that this decode engine makes the prefill's prompt. */
-export function rendersAlike({ call, generation, prefill: { engine } }: Pairing, decode: Engine): boolean {
-  if (!generation.api.isChat) return true;
-  const isCurrent = !engine.rendering.isStale && !decode.rendering.isStale;
-  return isCurrent && !call.services.links.promptFaultOf(engine, decode);
+export function rendersAlike({ pool, spec, prefill: { engine } }: SplitAttempt, decode: Engine): boolean {
+  if (!spec.api.isChat) return true;
+  return !engine.rendering.isStale && !decode.rendering.isStale && !pool.links.promptFaultOf(engine, decode);
+}
+
+/** For a release. With no other chat to come, nothing else would ask a reconnected engine how it renders. */
+export async function isSeenToRenderAlike(attempt: SplitAttempt, decode: Engine): Promise<boolean> {
+  if (rendersAlike(attempt, decode)) return true;
+  const stale = [attempt.prefill.engine, decode].filter(
+    ({ rendering, isOut }) => rendering.isStale && !isOut,
+  );
+  await Promise.all(stale.map(({ rendering }) => rendering.read(attempt.request.legHeaders.authorization)));
+  return rendersAlike(attempt, decode);
 }
 
 /** Asks the pair's engines how they render chats, and gives a failure unless the request may go on. */
 export async function comparePrompts({
-  call,
+  request,
+  pool: { links },
   failover,
   prefill,
   decode,
-}: Pairing): Promise<Failure | undefined> {
-  const { links } = call.services;
-  const engines = [prefill.engine, decode.engine];
-  const differed = links.promptFaultOf(prefill.engine, decode.engine) !== undefined;
+}: SplitAttempt): Promise<Failure | undefined> {
+  const engines = [prefill.engine, decode.engine] as const;
+  const differed = links.promptFaultOf(...engines) !== undefined;
   const failure = await readAgain(
-    call,
+    request,
     engines.filter(({ rendering }) => differed || rendering.isStale),
   );
-  const fault = links.promptFaultOf(prefill.engine, decode.engine);
+  const fault = links.promptFaultOf(...engines);
   if (failure || !fault) return failure;
-  failover.avoid.add(prefill.engine);
-  return linkBroken(links.between(prefill.engine, decode.engine), fault);
+  failover?.shun(prefill.engine);
+  return linkBroken(links.between(...engines), fault);
 }
 
-function readAgain(call: Call, engines: readonly Engine[]): Promise<Failure | undefined> {
-  const { watchdog, deadlines } = call.services;
+function readAgain(request: Request, engines: readonly Engine[]): Promise<Failure | undefined> {
+  const { watchdog, deadlines, clock } = request.services;
+  const { promise, resolve, reject } = Promise.withResolvers<Failure | undefined>();
   const unread = new Set(engines);
-  const dueAt = performance.now() + deadlines.firstToken;
+  const dueAt = clock.now() + deadlines.firstToken;
   const missed = "did not answer at /tokenize";
-  return new Promise((resolve, reject) => {
-    const end = (failure: Failure | undefined) => {
-      watchdog.delete(watch);
-      if (call.waitingOn === wait) call.waitingOn = undefined;
-      resolve(failure);
-    };
-    const review = (now: number) => {
-      for (const engine of unread) {
-        if (engine.outage) return end(engineFailed(engine, missed, "lost"));
-        if (now > dueAt)
-          return end(timedOut(engine, missed, deadlines.firstToken, "Check that engine's log."));
-      }
-    };
-    const watch = watchdog.add({ review });
-    const wait = { stage: "waiting for the engines to render a sample chat", interrupt: end };
-    call.waitingOn = wait;
-    const reads = engines.map(async (engine) => {
-      const code = await engine.rendering.read(call.legHeaders.authorization);
-      unread.delete(engine);
-      if (!code) return;
-      const finding = diagnose(code);
-      if (finding?.outage !== "gone") return end(engineFailed(engine, missed));
-      engine.markOut(finding.outage, finding.reason);
-      end({ ...unreachable(engine, finding), unsent: true });
-    });
-    Promise.all(reads).then(() => end(undefined), reject);
+  const review = (now: number) => {
+    for (const engine of unread) {
+      if (engine.isOut) resolve(engineFailed(engine, missed, "lost"));
+      else if (now > dueAt)
+        resolve(timedOut(engine, missed, deadlines.firstToken, "Check that engine's log."));
+    }
+  };
+  const watch = watchdog.add({ review });
+  const reads = engines.map(async (engine) => {
+    const code = await engine.rendering.read(request.legHeaders.authorization);
+    unread.delete(engine);
+    const outage = code && outageFor(code)?.kind === "gone" ? engine.health.connectFailed(code) : undefined;
+    if (code)
+      resolve(outage ? { ...unreachable(engine, outage), unsent: true } : engineFailed(engine, missed));
   });
+  Promise.all(reads).then(() => resolve(undefined), reject);
+  const wait = {
+    stage: "waiting for the engines to render a sample chat",
+    interrupt: () => resolve(stopped(request)),
+  };
+  return request.await(wait, promise).finally(() => watchdog.delete(watch));
 }
 
 /** Two replies have counted different prompts. One request may be at fault, so the engines are asked again. */
 export function notePromptLengths(
-  { call, generation, prefill, decode }: Pairing,
+  { pool, spec, prefill, decode }: SplitAttempt,
   lengths: [number, number],
 ): EngineError {
   const engines = [prefill.engine, decode.engine] as const;
   const summary = `a request was ${engines.map(({ name }, at) => `${lengths[at]} tokens on ${name}`).join(" and ")}`;
   const flags = "--chat-template, --tokenizer and --mm-processor-kwargs";
-  if (generation.api.isChat && !engines.every(({ rendering }) => rendering.knowsChats)) {
-    const disconnects = prefill.engine.disconnects + decode.engine.disconnects;
-    call.services.links.between(...engines).chatLengths = { summary, disconnects };
+  if (spec.api.isChat && !engines.every(({ rendering }) => rendering.knowsChats)) {
+    const disconnects = prefill.engine.health.disconnects + decode.engine.health.disconnects;
+    pool.links.between(...engines).chatLengths = { summary, disconnects };
   }
   for (const { rendering } of engines) rendering.expire();
   decode.engine.warnOnce(

@@ -1,3 +1,5 @@
+// The status, cause and fix of each fault.
+
 export interface FaultKind {
   readonly status: number;
   readonly side: "caller" | "engine" | "proxy";

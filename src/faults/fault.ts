@@ -1,3 +1,5 @@
+// The error type of the proxy's own answers.
+
 import { catalogue, type FaultCode } from "./catalogue.ts";
 import type { Problem } from "./problem.ts";
 

@@ -1,3 +1,5 @@
+// Words what is wrong with a value, and its fix.
+
 /** One thing wrong with one value. */
 export interface Problem {
   readonly path: string;

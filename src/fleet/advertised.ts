@@ -1,18 +1,14 @@
-import { bare, dialled, isLoopback, isWildcard, parseEngineAddress } from "../address.ts";
+// The addresses that engines are known by, and warnings about those that a peer cannot dial.
+
+import { dialled, isLoopback, isWildcard } from "../address.ts";
+import { hostsIn } from "../connectors/advertised.ts";
 import type { Connector } from "../connectors/connector.ts";
 import type { Engine } from "./engine.ts";
 
 /** The hosts that an engine's peers are told, as far as they are known. */
-export function advertisedHosts(connector: Connector, engine: Engine): string[] {
-  const [first] = engine.ranks;
-  if (!first) return [];
-  const { remote_host, remote_bootstrap_addr, bootstrap_host } = connector.advertised(first, engine.role);
-  const hosts = [
-    ...engine.ranks.flatMap(({ workerHosts = [] }) => workerHosts),
-    remote_host ?? (bootstrap_host && bare(String(bootstrap_host))),
-    remote_bootstrap_addr && parseEngineAddress(String(remote_bootstrap_addr))?.host,
-  ];
-  return [...new Set(hosts.filter((host) => typeof host === "string"))];
+export function advertisedHosts({ deployment }: Connector, { ranks, role }: Engine): string[] {
+  const workers = ranks.flatMap(({ workerHosts = [] }) => workerHosts);
+  return [...new Set([...workers, ...(ranks[0] ? hostsIn(deployment.advertised(ranks[0], role)) : [])])];
 }
 
 export function shareHost({ address: { host } }: Engine, { address: { host: other } }: Engine): boolean {
@@ -26,7 +22,7 @@ export function warnIfUnreachable(connector: Connector, engine: Engine, fleet: r
   const distant = fleet.find((peer) => peer.role !== engine.role && !shareHost(engine, peer));
   if (!distant) return;
   engine.warnOnce(
-    `it is advertised as ${local}, which ${distant.name} on another host cannot reach. ${connector.loopbackFix}`,
+    `it is advertised as ${local}, which ${distant.name} on another host cannot reach. ${connector.deployment.fixes.loopback}`,
   );
 }
 

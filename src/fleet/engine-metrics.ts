@@ -1,7 +1,6 @@
 // Reads the few series that the proxy needs from an engine's Prometheus text.
 
 import type { Engine } from "./engine.ts";
-import { probe } from "./probe.ts";
 
 export interface Sample {
   readonly labels: Readonly<Record<string, string | undefined>>;
@@ -20,7 +19,7 @@ export class EngineMetrics {
 
   /** Undefined when the engine has no `/metrics`, or does not answer. */
   static async of(engine: Engine, authorization: string | undefined): Promise<EngineMetrics | undefined> {
-    const reply = await probe(engine.pool, new URL(`${engine.url}/metrics`), authorization).catch(() => {});
+    const reply = await engine.connections.probe("/metrics", { authorization }).catch(() => {});
     return reply?.status === 200 ? new EngineMetrics(reply.text) : undefined;
   }
 

@@ -1,17 +1,16 @@
+// One pool's engines: which of them there are, and when each is checked, drained and dropped.
+
 import { isDeepStrictEqual } from "node:util";
 import { Agent } from "undici";
-import type { Connector, Role } from "../connectors/connector.ts";
+import { atMost, every } from "../clock.ts";
+import type { EngineRole } from "../connectors/peer.ts";
 import { inBackground } from "../telemetry/background.ts";
 import { warnIfUnreachable } from "./advertised.ts";
-import { atMost } from "./at-most.ts";
-import { Engine, type EngineOptions, type EngineSpec, keepAlive } from "./engine.ts";
-import { checkIntervalMs, Monitor } from "./monitor.ts";
+import { type ConnectionOptions, keepAlive } from "./connections.ts";
+import { Engine, type EngineSpec, type Rank, type RankId } from "./engine.ts";
+import { checkIntervalMs, Monitor, type MonitorOptions } from "./monitor.ts";
 
-export interface FleetOptions extends EngineOptions {
-  /** Undefined for a guard, which makes no transfers of its own. */
-  readonly connector: Connector | undefined;
-  readonly authorization: string | undefined;
-}
+export type FleetOptions = ConnectionOptions & MonitorOptions;
 
 /** An engine that the fleet should have. */
 export interface Wanted {
@@ -57,7 +56,7 @@ export class Fleet {
   /** Engines that left while they were out. One that restarts may be listed again under another name. */
   #departed: Engine[] = [];
   #ticks = 0;
-  #timer: NodeJS.Timeout | undefined;
+  #stopTicking: (() => void) | undefined;
 
   constructor(options: FleetOptions) {
     this.#options = options;
@@ -65,16 +64,16 @@ export class Fleet {
 
   /** Starts the health checks, and resolves after the first round or one interval, whichever is sooner. */
   start(): Promise<unknown> {
-    this.#timer = setInterval(() => this.#tick(), checkIntervalMs / ticksPerCheck);
-    return atMost(checkIntervalMs, this.settled);
+    const { clock } = this.#options;
+    this.#stopTicking = every(clock, checkIntervalMs / ticksPerCheck, () => this.#tick());
+    return atMost(clock, checkIntervalMs, this.settled);
   }
 
   async stop(): Promise<void> {
-    clearInterval(this.#timer);
+    this.#stopTicking?.();
     for (const engine of this.engines) this.monitorOf(engine).stop();
-    await Promise.all(
-      [this.#lookupDispatcher, ...this.engines.map(({ pool }) => pool)].map((each) => each.destroy()),
-    );
+    const dispatchers = this.engines.map(({ connections }) => connections.dispatcher);
+    await Promise.all([this.#lookupDispatcher, ...dispatchers].map((each) => each.destroy()));
   }
 
   listen(listener: FleetListener): void {
@@ -95,14 +94,20 @@ export class Fleet {
     for (const engine of this.engines) {
       const membership = this.#membershipOf(engine);
       membership.isLeaving = !staying.has(engine);
-      if (!isOutgoing(membership)) this.#setDraining(engine, false);
+      if (!isOutgoing(membership)) engine.health.setDraining(false);
     }
     const outgoing = serving.filter((engine) => isOutgoing(this.#membershipOf(engine)));
     // Were these drained at once, swapping a role's only engine would leave a moment with none.
     const firstChecks = [...staying].map((engine) => this.#membershipOf(engine).firstCheck);
     this.settled = Promise.all(firstChecks).then(() => {
-      for (const engine of outgoing) this.#setDraining(engine, isOutgoing(this.#membershipOf(engine)));
+      for (const engine of outgoing) engine.health.setDraining(isOutgoing(this.#membershipOf(engine)));
     });
+  }
+
+  /** Undefined for a rank that has left. */
+  rankOf(id: RankId): Rank | undefined {
+    for (const { ranks } of this.engines) for (const rank of ranks) if (rank.id === id) return rank;
+    return undefined;
   }
 
   /** Works for an engine that has left, too. */
@@ -115,35 +120,33 @@ export class Fleet {
     return { sources: wanted.sources, isLeaving };
   }
 
-  hasUsable(role: Role): boolean {
+  hasUsable(role: EngineRole): boolean {
     return this.engines.some((engine) => engine.role === role && engine.usable);
   }
 
+  /** Whether an engine has become usable at this time or later. */
+  hasGainedEngine(since: number): boolean {
+    return this.engines.some(({ usable, health }) => usable && health.usableAt >= since);
+  }
+
   /** Whether a suitable engine has served until lately, and nobody has taken it out of service. */
-  expectsBack(suits: (engine: Engine) => boolean, now: number): boolean {
+  expectsBack(suits: (engine: Engine) => boolean): boolean {
     const isExpected = (engine: Engine) =>
-      engine.outage !== undefined &&
-      now - engine.lostAt < expectedBackMs &&
-      !this.#membershipOf(engine).wanted.drain &&
-      suits(engine);
+      this.#wasLostLately(engine) && !this.#membershipOf(engine).wanted.drain && suits(engine);
     return this.engines.some(isExpected) || this.#departed.some(isExpected);
   }
 
-  /** The roles that have no usable engine. A guard needs only its own engine's. */
-  missingRoles(): Role[] {
-    const roles: Role[] = this.#options.connector
-      ? ["prefill", "decode"]
-      : this.engines.map(({ role }) => role);
-    return roles.filter((role) => !this.hasUsable(role));
-  }
-
   /** Why no engine of a role can be used, by name and without addresses. */
-  explainMissing(role: Role): string {
+  explainMissing(role: EngineRole): string {
     const reasons = this.engines
       .filter((engine) => engine.role === role && !engine.usable)
       .slice(0, 8)
       .map((engine) => `${engine.name}: ${whyUnusable(engine)}`);
     return `No ${role} engine is usable (${reasons.join("; ").replace(/\.$/, "") || "none discovered yet"}).`;
+  }
+
+  #wasLostLately({ health }: Engine): boolean {
+    return health.outage !== undefined && this.#options.clock.now() - health.lostAt < expectedBackMs;
   }
 
   #membershipOf(engine: Engine): Membership {
@@ -157,62 +160,53 @@ export class Fleet {
   }
 
   #add(wanted: Wanted): Engine {
-    const { connector, logger } = this.#options;
-    const engine = new Engine(wanted.spec, this.#options);
+    const { connector, isGuard, clock, logger } = this.#options;
+    const place = this.#departed.findIndex((departed) => departed.role === wanted.spec.role);
+    const [replaced] = place >= 0 ? this.#departed.splice(place, 1) : [];
+    const engine = new Engine(wanted.spec, this.#options, replaced?.health.lostAt);
     const { name, role, url, ranks } = engine;
-    const advertised = ranks[0] && connector?.advertised(ranks[0], role);
+    const advertised = ranks[0] && !isGuard ? connector.deployment.advertised(ranks[0], role) : undefined;
     logger.info({ engine: name, role, url, advertised, source: wanted.sources[0] }, "engine configured");
-    const monitor = new Monitor(engine, { ...this.#options, lookupDispatcher: this.#lookupDispatcher });
-    const firstCheck = atMost(handoverMs, this.#check(engine, monitor));
+    const monitor = new Monitor(engine, this.#options, this.#lookupDispatcher);
+    const firstCheck = atMost(clock, handoverMs, this.#check(engine, monitor));
     this.#memberships.set(engine, { monitor, firstCheck, wanted, isLeaving: false });
     this.#engines.push(engine);
-    // It takes the place of one that left, and is expected as that one was.
-    const place = this.#departed.findIndex((departed) => departed.role === role);
-    if (place >= 0) engine.lostAt = this.#departed.splice(place, 1)[0]?.lostAt ?? engine.lostAt;
-    this.#setDraining(engine, wanted.drain);
+    engine.health.setDraining(wanted.drain);
     for (const listener of this.#listeners) listener.joined?.(engine);
     return engine;
   }
 
-  #setDraining(engine: Engine, isDraining: boolean): void {
-    if (engine.isDraining === isDraining) return;
-    engine.isDraining = isDraining;
-    if (!isDraining) engine.usableAt = performance.now();
-    const message = isDraining ? "engine is draining" : "engine is back in service";
-    this.#options.logger.info({ engine: engine.name, url: engine.url }, message);
-  }
-
   #drop(engine: Engine): void {
     this.#engines.splice(this.#engines.indexOf(engine), 1);
-    if (engine.outage) this.#departed.push(engine);
+    if (engine.isOut) this.#departed.push(engine);
     this.monitorOf(engine).stop();
-    inBackground(engine.pool.close(), this.#options.logger);
+    inBackground(engine.connections.dispatcher.close(), this.#options.logger);
     this.#options.logger.info({ engine: engine.name, url: engine.url }, "engine left");
     for (const listener of this.#listeners) listener.left?.(engine);
   }
 
   #tick(): void {
     const isCheckDue = ++this.#ticks % ticksPerCheck === 0;
-    this.#departed = this.#departed.filter(({ lostAt }) => performance.now() - lostAt < expectedBackMs);
+    this.#departed = this.#departed.filter((engine) => this.#wasLostLately(engine));
     for (const engine of [...this.engines]) {
       const { isLeaving, monitor } = this.#membershipOf(engine);
-      if (isLeaving && engine.isDraining && engine.isIdle) this.#drop(engine);
-      else if (isCheckDue || engine.outage === "gone")
+      if (isLeaving && engine.health.isDraining && engine.isIdle) this.#drop(engine);
+      else if (isCheckDue || engine.health.outage?.kind === "gone")
         inBackground(this.#check(engine, monitor), this.#options.logger);
     }
   }
 
   async #check(engine: Engine, monitor: Monitor): Promise<void> {
-    const { connector } = this.#options;
+    const { connector, isGuard } = this.#options;
     await monitor.check();
-    if (connector && !engine.outage) warnIfUnreachable(connector, engine, this.engines);
+    if (!isGuard && !engine.isOut) warnIfUnreachable(connector, engine, this.engines);
   }
 }
 
 export const stallReason =
   "it has work and makes no progress, so it may be paused or frozen. It gets no more while another can serve";
 
-export function whyUnusable({ outage, reason, isDraining }: Engine): string {
-  if (outage) return isDraining ? `it is draining, and ${reason}` : reason;
+export function whyUnusable({ health: { outage, isDraining } }: Engine): string {
+  if (outage) return isDraining ? `it is draining, and ${outage.reason}` : outage.reason;
   return "it is draining";
 }

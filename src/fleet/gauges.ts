@@ -1,5 +1,6 @@
 // Keeps each rank's load, progress and cache size up to date from vLLM's /metrics.
 
+import type { Clock } from "../clock.ts";
 import type { Engine, Gauges, KvCounters, Rank } from "./engine.ts";
 import { EngineMetrics } from "./engine-metrics.ts";
 import type { Census } from "./progress.ts";
@@ -7,24 +8,26 @@ import type { Census } from "./progress.ts";
 const retryMs = 5000;
 
 export class GaugeReader {
+  readonly #clock: Clock;
   readonly #engine: Engine;
   readonly #authorization: string | undefined;
   #nextAt = 0;
 
-  constructor(engine: Engine, authorization: string | undefined) {
+  constructor(clock: Clock, engine: Engine, authorization: string | undefined) {
+    this.#clock = clock;
     this.#engine = engine;
     this.#authorization = authorization;
   }
 
   /** Does nothing while a read is under way, or for a while after one that found no gauges. */
   async read(): Promise<void> {
-    if (performance.now() < this.#nextAt) return;
+    if (this.#clock.now() < this.#nextAt) return;
     this.#nextAt = Number.POSITIVE_INFINITY;
     const engine = this.#engine;
-    const startedAt = performance.now();
+    const startedAt = this.#clock.now();
     const before = engine.ranks.map((rank) => ({
       rank,
-      ended: rank.legsEver - rank.load,
+      ended: rank.claims.legsEver - rank.claims.legs,
       endCensus: rank.progress.startCensus(startedAt),
     }));
     const metrics = await EngineMetrics.of(engine, this.#authorization);
@@ -32,11 +35,11 @@ export class GaugeReader {
       const census = metrics && censusOf(rank, metrics);
       endCensus(census);
       // Any leg of ours that was open at some time during the read may be in the engine's count.
-      rank.gauges = census && gaugesOf(census, cacheTokensOf(engine, metrics), rank.legsEver - ended);
+      rank.gauges = census && gaugesOf(census, cacheTokensOf(engine, metrics), rank.claims.legsEver - ended);
     }
     engine.kvCounters = engine.role === "decode" ? kvCountersOf(metrics) : undefined;
     const isOfUse = engine.kvCounters || engine.ranks.some(({ gauges }) => gauges);
-    this.#nextAt = isOfUse ? 0 : performance.now() + retryMs;
+    this.#nextAt = isOfUse ? 0 : this.#clock.now() + retryMs;
   }
 }
 

@@ -68,7 +68,7 @@ export class Link {
     return `${this.prefill.name} → ${this.decode.name}`;
   }
 
-  /** A later leg that got its KV clears an earlier one's. */
+  /** A leg casts no suspicion if one that was sent after it has got its KV. */
   suspect(suspicion: Suspicion): void {
     if (suspicion.sentAt > this.workedAt && this.suspicion?.kind !== "silent stream")
       this.suspicion = suspicion;
@@ -145,7 +145,7 @@ export class Links {
   promptFaultOf(prefill: Engine, decode: Engine): PromptFault | undefined {
     const difference = prefill.rendering.differenceFrom(decode.rendering, prefill.name, decode.name);
     const lengths = difference ? undefined : this.find(prefill, decode)?.chatLengths;
-    const isCurrent = lengths?.disconnects === prefill.disconnects + decode.disconnects;
+    const isCurrent = lengths?.disconnects === prefill.health.disconnects + decode.health.disconnects;
     const value = difference?.summary ?? (isCurrent ? lengths.summary : undefined);
     if (!value) return undefined;
     const code = difference?.isOnlyChat === false ? "tokenizers_differ" : "chat_templates_differ";

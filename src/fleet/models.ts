@@ -1,6 +1,8 @@
+// An engine's models and its context length, from `/v1/models`.
+
 import { z } from "zod";
-import type { Engine } from "./engine.ts";
-import { probe } from "./probe.ts";
+import type { Clock } from "../clock.ts";
+import type { Connections } from "./connections.ts";
 
 const maxAgeMs = 5000;
 
@@ -11,14 +13,15 @@ const modelCard = z.looseObject({
   /** The name or path that the engine was started with. */
   root: z.string().nullish(),
   max_model_len: z.number().nullish(),
+  owned_by: z.string().optional().catch(undefined),
 });
 const modelList = z.object({ data: z.array(modelCard).min(1) });
 
 export type ModelCard = z.infer<typeof modelCard>;
 
-/** An engine's models and its context length, from `/v1/models`. */
 export class ModelList {
-  readonly #engine: Engine;
+  readonly #clock: Clock;
+  readonly #connections: Connections;
   /** Undefined until the list has been read. */
   cards: ReadonlyMap<string, ModelCard> | undefined;
   /** Adapters list no length of their own, and share the base model's. */
@@ -29,12 +32,13 @@ export class ModelList {
   #askedAt = Number.NEGATIVE_INFINITY;
   #reading: { readonly authorization: string | undefined; readonly done: Promise<boolean> } | undefined;
 
-  constructor(engine: Engine) {
-    this.#engine = engine;
+  constructor(clock: Clock, connections: Connections) {
+    this.#clock = clock;
+    this.#connections = connections;
   }
 
   isOlderThan(ageMs = maxAgeMs): boolean {
-    return performance.now() - this.#askedAt > ageMs;
+    return this.#clock.now() - this.#askedAt > ageMs;
   }
 
   /** An engine whose list is unknown may serve anything. */
@@ -48,6 +52,10 @@ export class ModelList {
     if (model === undefined) return this.sharedBase(other) !== undefined;
     const parent = this.cards.get(model)?.parent;
     return !parent || !this.cards.has(parent) || other.mayServe(parent);
+  }
+
+  get owner(): string | undefined {
+    return this.cards?.get(this.baseId ?? "")?.owned_by;
   }
 
   get baseId(): string | undefined {
@@ -69,13 +77,12 @@ export class ModelList {
   }
 
   async #fetch(authorization: string | undefined): Promise<boolean> {
-    const url = new URL(`${this.#engine.url}/v1/models`);
-    const reply = await probe(this.#engine.pool, url, authorization).catch(() => undefined);
+    const reply = await this.#connections.probe("/v1/models", { authorization }).catch(() => undefined);
     if (reply?.status === 401 || reply?.status === 403) {
       this.isLocked = true;
       return false;
     }
-    this.#askedAt = performance.now();
+    this.#askedAt = this.#clock.now();
     const cards = modelList.safeParse(reply?.json).data?.data;
     if (!cards) return !this.isLocked;
     const lengths = cards.flatMap(({ max_model_len }) => max_model_len ?? []);

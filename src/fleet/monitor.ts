@@ -1,23 +1,27 @@
-import { setTimeout as sleep } from "node:timers/promises";
+// Checks one engine, and keeps its ranks, version, models and gauges up to date.
+
 import type { Dispatcher } from "undici";
+import { type Clock, sleep } from "../clock.ts";
 import type { Connector } from "../connectors/connector.ts";
+import type { Lookup } from "../connectors/deployment.ts";
 import { parseVersion } from "../connectors/versions.ts";
 import { inBackground } from "../telemetry/background.ts";
 import type { Logger } from "../telemetry/log.ts";
 import type { Engine } from "./engine.ts";
 import { GaugeReader } from "./gauges.ts";
-import { diagnose, errorCode, frontDoorHeader, isShortage, probe } from "./probe.ts";
+import type { Outage } from "./health.ts";
+import { frontDoorHeader, probe } from "./probe.ts";
+import { errorCode, isShortage } from "./socket-errors.ts";
 
 export const checkIntervalMs = 500;
-// Counted in checks, not seconds, so that a pause of the proxy's own is not taken for silence.
-const checksUntilSilent = 10;
 const lookupRetries = 10;
 
 export interface MonitorOptions {
-  /** Undefined for a guard, which only needs to know whether its engine is up. */
-  readonly connector: Connector | undefined;
+  readonly clock: Clock;
+  readonly connector: Connector;
+  /** A guard makes no transfers of its own, so it only needs to know whether its engine is up. */
+  readonly isGuard: boolean;
   readonly authorization: string | undefined;
-  readonly lookupDispatcher: Dispatcher;
   readonly logger: Logger;
 }
 
@@ -26,22 +30,27 @@ interface FailedLookup {
   readonly code?: string;
 }
 
+const unfit = (reason: string): Outage => ({ kind: "unfit", reason });
+
 /** vLLM has this route only in its development mode. Its core gives the answer, so a frozen one gives none. */
-export async function saysPaused({ pool, url }: Engine, authorization: string | undefined): Promise<boolean> {
+export async function saysPaused(
+  { connections }: Engine,
+  authorization: string | undefined,
+): Promise<boolean> {
   try {
-    const { json } = await probe(pool, new URL(`${url}/is_paused`), authorization);
+    const { json } = await connections.probe("/is_paused", { authorization });
     return (json as { is_paused?: unknown } | undefined)?.is_paused === true;
   } catch (error) {
     return errorCode(error) === "TimeoutError";
   }
 }
 
-/** Keeps one engine's health, ranks, models and gauges up to date. */
 export class Monitor {
   readonly #engine: Engine;
   readonly #options: MonitorOptions;
-  readonly #lookup: Connector["lookup"];
-  readonly #healthMs: number;
+  readonly #lookup: Lookup | undefined;
+  readonly #lookupDispatcher: Dispatcher;
+  readonly #checkVersion: Connector["deployment"]["checkVersion"];
   readonly #gauges: GaugeReader;
   /** Until then, a slow check that is under way is waited for. */
   #patientUntil = 0;
@@ -55,93 +64,84 @@ export class Monitor {
   #lookupInFlight: Promise<FailedLookup | undefined> | undefined;
   #stopped = false;
 
-  constructor(engine: Engine, options: MonitorOptions) {
+  constructor(engine: Engine, options: MonitorOptions, lookupDispatcher: Dispatcher) {
+    const deployment = options.isGuard ? undefined : options.connector.deployment;
     this.#engine = engine;
     this.#options = options;
-    this.#lookup = engine.role === "prefill" ? options.connector?.lookup : undefined;
-    this.#gauges = new GaugeReader(engine, options.authorization);
-    this.#healthMs = 1000 * (options.connector?.healthSeconds ?? 0);
+    this.#lookup = engine.role === "prefill" ? deployment?.lookup : undefined;
+    this.#lookupDispatcher = lookupDispatcher;
+    this.#checkVersion = deployment?.checkVersion;
+    this.#gauges = new GaugeReader(options.clock, engine, options.authorization);
   }
 
   /** Checks may overlap, so that one that hangs does not delay the engine's return. */
   async check(): Promise<void> {
-    const engine = this.#engine;
-    if (performance.now() < this.#patientUntil) return;
-    this.#patientUntil = performance.now() + this.#healthMs;
+    const { clock, connector, logger } = this.#options;
+    const { health, models } = this.#engine;
+    if (clock.now() < this.#patientUntil) return;
+    this.#patientUntil = clock.now() + connector.server.slowestHealthMs(models.owner);
     const turn = ++this.#checksStarted;
-    if (++engine.silentChecks > checksUntilSilent && !engine.outage)
-      engine.markOut("silent", "it does not answer");
+    health.checkStarted();
     const verdict = await this.#examine();
     if (turn === this.#checksStarted && verdict) this.#patientUntil = 0;
     if (this.#stopped || turn < this.#latestApplied || !verdict) return;
     this.#latestApplied = turn;
-    if (verdict !== "up") return engine.markOut(verdict.outage, verdict.reason);
-    engine.markUp();
-    inBackground(this.#gauges.read(), this.#options.logger);
+    health.checkEnded(verdict === "up" ? undefined : verdict);
+    if (verdict === "up") inBackground(this.#gauges.read(), logger);
   }
 
   stop(): void {
     this.#stopped = true;
   }
 
-  /**
-   * Reads the ranks' ids again if a connection is newer than they are, as one always is after a restart. If
-   * they cannot be had, the known ones stand: an old id can only hang a leg, until a later lookup shows it.
-   */
+  /** Whether a connection is newer than the ranks' ids, as one always is after a restart. */
+  get mayHaveNewIds(): boolean {
+    return this.#lookup !== undefined && this.#connectionsAtLookup < this.#engine.connections.made;
+  }
+
+  /** If the ids cannot be had, the known ones stand: an old id can only hang a leg, until a later lookup shows it. */
   async refreshIds(): Promise<void> {
-    const { connections, disconnects } = this.#engine;
+    const [{ made }, { disconnects }] = [this.#engine.connections, this.#engine.health];
     let retries = 0;
-    while (this.#lookup && this.#connectionsAtLookup < connections) {
+    while (this.#lookup && this.#connectionsAtLookup < made) {
       if (!(await this.#sharedLookup())) continue;
       const mayHaveRestarted = this.#disconnectsAtLookup < disconnects;
       if (!mayHaveRestarted || ++retries > lookupRetries) return;
-      await sleep(checkIntervalMs);
+      await sleep(this.#options.clock, checkIntervalMs);
     }
   }
 
-  async #examine() {
-    const engine = this.#engine;
-    const { authorization, connector } = this.#options;
+  /** Undefined when the check shows nothing. */
+  async #examine(): Promise<Outage | "up" | undefined> {
+    const { health, connections, models } = this.#engine;
+    const { authorization, connector, isGuard, clock } = this.#options;
     try {
-      const { status, headers } = await probe(
-        engine.pool,
-        new URL(`${engine.url}/health`),
-        authorization,
-        this.#healthMs,
-      );
-      engine.hear(performance.now());
-      if (headers[frontDoorHeader]) {
-        return {
-          outage: "unfit" as const,
-          reason: "it is a pd-proxy, perhaps this one; give the engine's own host and port",
-        };
-      }
-      if (status >= 300 && ![401, 403, 429].includes(status)) {
-        return { outage: "unfit" as const, reason: `its /health answers ${status}` };
-      }
+      const extraMs = connector.server.slowestHealthMs(models.owner);
+      const { status, headers } = await connections.probe("/health", { authorization, extraMs });
+      health.hear(clock.now());
+      if (headers[frontDoorHeader])
+        return unfit("it is a pd-proxy, perhaps this one; give the engine's own host and port");
+      if (status >= 300 && ![401, 403, 429].includes(status)) return unfit(`its /health answers ${status}`);
     } catch (error) {
-      const finding = diagnose(errorCode(error));
-      if (!finding) engine.silentChecks = 0;
-      // A busy engine may answer its legs and not its checks.
-      return finding?.outage === "silent" && engine.silentChecks <= checksUntilSilent ? undefined : finding;
+      return health.judgeCheckError(errorCode(error));
     }
     const [unlisted, hasVersion] = await Promise.all([
       this.#sharedLookup(),
       this.#readVersion(),
-      connector && this.#readModels(),
+      !isGuard && this.#readModels(),
     ]);
     // A leg can kill an engine of the wrong version, so one that is out stays out until it has given its own.
-    if (!hasVersion && engine.outage && connector?.checkVersion) return undefined;
+    if (!hasVersion && health.outage && this.#checkVersion) return undefined;
     if (unlisted?.code && isShortage(unlisted.code)) return undefined;
     const reason = unlisted?.reason ?? this.#versionFault;
-    return reason ? { outage: "unfit" as const, reason } : "up";
+    return reason ? unfit(reason) : "up";
   }
 
   /** A restart, which may bring another model, always brings a new connection. */
   async #readModels(): Promise<void> {
     const { connections, models } = this.#engine;
-    const isNew = connections !== this.#connectionsAtModels;
-    this.#connectionsAtModels = connections;
+    const isNew = connections.made !== this.#connectionsAtModels;
+    this.#connectionsAtModels = connections.made;
     const isDue = isNew || (models.isOlderThan() && !models.isLocked) || !(models.cards || models.isLocked);
     if (isDue) await models.read(this.#options.authorization);
   }
@@ -149,14 +149,14 @@ export class Monitor {
   /** False if the engine may have restarted, and did not answer. */
   async #readVersion(): Promise<boolean> {
     const engine = this.#engine;
-    const { connector, authorization } = this.#options;
-    const { disconnects } = engine;
-    if (this.#disconnectsAtVersion === disconnects && !engine.outage) return true;
-    const reply = await probe(engine.pool, new URL(`${engine.url}/version`), authorization).catch(() => {});
+    const { authorization } = this.#options;
+    const { disconnects } = engine.health;
+    if (this.#disconnectsAtVersion === disconnects && !engine.isOut) return true;
+    const reply = await engine.connections.probe("/version", { authorization }).catch(() => {});
     if (!reply) return false;
     this.#disconnectsAtVersion = disconnects;
     const version = parseVersion((reply.json as { version?: unknown } | undefined)?.version);
-    const fault = version && connector?.checkVersion?.(version);
+    const fault = version && this.#checkVersion?.(version);
     const text = fault && `it runs ${version?.join(".")}, and ${fault.cause}. ${fault.fix}`;
     engine.version = version;
     engine.hidesFailedTransfers = fault?.hidesFailedTransfers === true;
@@ -176,12 +176,13 @@ export class Monitor {
     const engine = this.#engine;
     const lookup = this.#lookup;
     if (!lookup) return undefined;
-    const { connections, disconnects } = engine;
+    const [{ made }, { disconnects }] = [engine.connections, engine.health];
     try {
-      const ranks = lookup.read((await probe(this.#options.lookupDispatcher, lookup.url(engine))).json);
+      const { json } = await probe(this.#options.clock, this.#lookupDispatcher, lookup.url(engine));
+      const ranks = lookup.read(json);
       if (!ranks) return { reason: `its bootstrap server lists no usable rank yet. ${lookup.fix}` };
       engine.setRanks(ranks);
-      this.#connectionsAtLookup = connections;
+      this.#connectionsAtLookup = made;
       this.#disconnectsAtLookup = disconnects;
       return undefined;
     } catch (error) {

@@ -1,5 +1,9 @@
+// The proxy's own small requests: health checks, lookups and the like.
+
 import type { Dispatcher } from "undici";
-import type { Outage } from "./engine.ts";
+import { parseJson } from "../api/parse-json.ts";
+import type { Clock } from "../clock.ts";
+import { errorCode, isReset } from "./socket-errors.ts";
 
 const timeoutMs = 5000;
 const maxReplyBytes = 4 * 1024 * 1024;
@@ -19,54 +23,41 @@ export interface ProbeReply {
   readonly json: unknown;
 }
 
-export function errorCode(error: unknown): string {
-  const { code, name } = error as { code?: unknown; name?: unknown };
-  return String(typeof code === "string" ? code : name);
+export interface ProbeOptions {
+  readonly authorization?: string | undefined;
+  /** How much longer than usual the answer may take. */
+  readonly extraMs?: number;
+  /** JSON to post, which must change nothing. */
+  readonly body?: string;
 }
 
-/** A reset may mean no more than a stale keep-alive socket. */
-export function isReset(code: string): boolean {
-  return ["UND_ERR_SOCKET", "ECONNRESET", "EPIPE"].includes(code);
-}
-
-/** A small GET, or a POST of `json` that changes nothing. It is tried twice after a reset. */
-export async function probe(
-  dispatcher: Dispatcher,
-  url: URL,
-  authorization?: string,
-  extraMs = 0,
-  json?: string,
-): Promise<ProbeReply> {
+/** It is tried twice after a reset. */
+export async function probe(...request: Parameters<typeof send>): Promise<ProbeReply> {
   try {
-    return await send(dispatcher, url, authorization, extraMs, json);
+    return await send(...request);
   } catch (error) {
     if (!isReset(errorCode(error))) throw error;
-    return send(dispatcher, url, authorization, extraMs, json);
+    return send(...request);
   }
 }
 
 /** Through `dispatch`, since a stream and an abort signal for each check add up over a large fleet. */
-function send(
-  dispatcher: Dispatcher,
-  url: URL,
-  authorization: string | undefined,
-  extraMs: number,
-  body?: string,
-) {
-  let timer: NodeJS.Timeout;
+function send(clock: Clock, dispatcher: Dispatcher, url: URL, options: ProbeOptions = {}) {
+  const { authorization, extraMs = 0, body } = options;
+  let cancelTimer: () => void;
   return new Promise<ProbeReply>((resolve, reject) => {
     const chunks: Buffer[] = [];
     let length = 0;
     let head: Pick<ProbeReply, "status" | "headers">;
     let controller: Dispatcher.DispatchController | undefined;
     let isLate = false;
-    timer = setTimeout(() => {
+    cancelTimer = clock.after(timeoutMs + extraMs, () => {
       isLate = true;
       reject(late);
       controller?.abort(late);
-    }, timeoutMs + extraMs).unref();
+    });
     const finish = (text: string) =>
-      resolve({ text, json: /^\s*[{[]/.test(text) ? parsed(text) : undefined, ...head });
+      resolve({ text, json: /^\s*[{[]/.test(text) ? parseJson(text) : undefined, ...head });
     dispatcher.dispatch(
       {
         origin: url.origin,
@@ -94,35 +85,5 @@ function send(
         onResponseError: (_controller, error) => reject(error),
       },
     );
-  }).finally(() => clearTimeout(timer));
-}
-
-function parsed(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}
-
-const shortages = ["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS", "ENOMEM"];
-// These say nothing about an engine.
-const localErrors = [...shortages, "UND_ERR_INVALID_ARG", "UND_ERR_CLOSED"];
-
-/** Whether the proxy's own host could not make a socket. */
-export const isShortage = (code: string) => shortages.includes(code);
-
-/** What an error in reaching an engine says about it, if anything. */
-export function diagnose(code: string): { outage: Outage; reason: string } | undefined {
-  if (localErrors.includes(code)) return undefined;
-  if (code === "ECONNREFUSED") return { outage: "gone", reason: "it refuses connections" };
-  if (/TIMEOUT|TIMEDOUT|UNREACH/i.test(code)) return { outage: "silent", reason: "it does not answer" };
-  if (/ENOTFOUND|EAI_/.test(code)) return { outage: "unfit", reason: "its host name does not resolve" };
-  if (/CERT|SIGNATURE/.test(code)) {
-    return {
-      outage: "unfit",
-      reason: `its certificate is not trusted (${code}); give its CA with --engine-ca`,
-    };
-  }
-  return { outage: "unfit", reason: `connections to it fail (${code})` };
+  }).finally(() => cancelTimer());
 }

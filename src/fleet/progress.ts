@@ -68,8 +68,8 @@ export class Progress {
   needsRollCall = false;
   /** A ping sent after this time would show how far the engine has got with a leg that needs to know. */
   pingWantedAfter = Number.NEGATIVE_INFINITY;
-  /** The length of the lease on the KV of the latest leg that has waited long. */
-  leaseMs = Number.POSITIVE_INFINITY;
+  /** The length of the hold on the KV of the latest leg that has waited long. */
+  holdMs = Number.POSITIVE_INFINITY;
   /** The key of the latest leg, for engines whose key only callers have. */
   authorization: string | undefined;
 
@@ -85,7 +85,7 @@ export class Progress {
 
   /** Engines render prompts side by side, so legs that are sent this close together may queue in any order. */
   get reorderMs(): number {
-    return Math.max(arrivalMs, this.leaseMs / 12);
+    return Math.max(arrivalMs, this.holdMs / 12);
   }
 
   hasLegBefore(time: number): boolean {
@@ -147,7 +147,7 @@ export class Progress {
       // Gauges are as old as the core's last step, so they count only once a counter has moved.
       if (Number(census.tokens) > Number(before.tokens)) {
         this.noteStep(before.at);
-        const hasOldLeg = at - (this.#waiting[0]?.sentAt ?? at) > this.leaseMs / 6;
+        const hasOldLeg = at - (this.#waiting[0]?.sentAt ?? at) > this.holdMs / 6;
         if (hasOldLeg || this.needsRollCall)
           this.#locate(census, before.at, this.#sent - ended, acceptedThrough);
         this.needsRollCall = false;

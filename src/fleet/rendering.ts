@@ -2,9 +2,10 @@
 // themselves, and nothing in them notices when the KV of one prompt is used for another.
 
 import { crc32 } from "node:zlib";
-import type { Dispatcher } from "undici";
 import { z } from "zod";
-import { errorCode, probe } from "./probe.ts";
+import type { Clock } from "../clock.ts";
+import type { Connections } from "./connections.ts";
+import { errorCode } from "./socket-errors.ts";
 
 const question = { role: "user", content: "What is the weather in Kyōto (京都) at 14:30?" };
 const tools = [
@@ -74,9 +75,8 @@ const isConclusive = ({ status, json }: { status: number; json: unknown }) =>
   status === 200 ? z.validate(tokenized, json) : status < 500 && status !== 429;
 
 interface Renderer {
-  readonly url: string;
-  readonly pool: Dispatcher;
-  readonly disconnects: number;
+  readonly connections: Connections;
+  readonly health: { readonly disconnects: number };
   readonly models: { readonly baseId: string | undefined };
 }
 
@@ -93,6 +93,7 @@ export class Rendering {
   readAt = Number.NEGATIVE_INFINITY;
   /** Whether only a caller's key can read it. */
   isLocked = false;
+  readonly #clock: Clock;
   readonly #engine: Renderer;
   /** In the order of the samples. Undefined where the engine did not say. */
   #rendered: readonly (Rendered | undefined)[] = [];
@@ -101,13 +102,14 @@ export class Rendering {
   #disconnects: number | undefined;
   readonly #readings = new Map<string | undefined, Promise<string | undefined>>();
 
-  constructor(engine: Renderer) {
+  constructor(clock: Clock, engine: Renderer) {
+    this.#clock = clock;
     this.#engine = engine;
   }
 
   /** A restart may bring another template, and always ends a connection. */
   get isStale(): boolean {
-    return this.#disconnects !== this.#engine.disconnects;
+    return this.#disconnects !== this.#engine.health.disconnects;
   }
 
   get knowsChats(): boolean {
@@ -171,11 +173,12 @@ export class Rendering {
   }
 
   async #fetch(authorization: string | undefined): Promise<void> {
-    const { url, pool, models, disconnects } = this.#engine;
+    const { connections, models, health } = this.#engine;
+    const { disconnects } = health;
     const tokenize = async (sample: object) => {
       const body = JSON.stringify({ model: models.baseId, ...sample, return_token_strs: true });
       for (let turn = 1; ; turn++) {
-        const reply = await probe(pool, new URL(`${url}/tokenize`), authorization, extraMs, body);
+        const reply = await connections.probe("/tokenize", { authorization, extraMs, body });
         if (turn === mostTries || isConclusive(reply)) return reply;
       }
     };
@@ -191,7 +194,7 @@ export class Rendering {
       return status === 400 || status === 422 ? { key: "refused" } : undefined;
     });
     this.#digest = crc32(this.#rendered.map((each) => each?.key).join(";"));
-    this.readAt = performance.now();
+    this.readAt = this.#clock.now();
     const isBusy = replies.some(({ status }) => status === 429 || status === 503);
     this.#disconnects = isBusy ? undefined : disconnects;
   }

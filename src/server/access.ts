@@ -1,3 +1,5 @@
+// Who may call the main port: keys and origins.
+
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from "node:http";
 import { bare, isLoopback, parseUrl } from "../address.ts";

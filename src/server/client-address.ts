@@ -1,3 +1,5 @@
+// Finds a caller's address behind load balancers.
+
 import type { IncomingMessage } from "node:http";
 import { isIP } from "node:net";
 import { bare, inNetworks, splitHostAndPort } from "../address.ts";

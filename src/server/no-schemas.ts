@@ -1,3 +1,5 @@
+// Turns off fastify's JSON Schema support.
+
 const refuse = () => () => {
   throw new Error("Routes check their input with zod or the body index, and take no JSON Schema.");
 };

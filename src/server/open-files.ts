@@ -44,14 +44,13 @@ export class OpenFiles {
     });
   }
 
-  /** Throws if there are too many callers. Before that, idle connections stop being kept. */
-  admit(response: ServerResponse): void {
+  /** Throws if there are too many callers. Otherwise gives the function to call when the request ends. */
+  admit(response: ServerResponse): () => void {
     if (this.#connections > this.#share("keptAlive")) response.setHeader("connection", "close");
     // A burst may connect all at once, and must not be refused whole.
     if (this.#connections <= this.#share("callers") || this.#requests < this.#share("inFlight")) {
       this.#requests++;
-      response.on("close", this.#onRequestEnd);
-      return;
+      return this.#onRequestEnd;
     }
     const message = `The proxy has as many connections as its open-file limit of ${this.#limit} allows.`;
     if (performance.now() - this.#warnedAt > warnEveryMs) {

@@ -1,81 +1,112 @@
-// Decides whether a request is split, goes to a decode engine alone, or is refused.
+// Decides which pools can serve a generation, and whether each would split it.
 
-import type { BodyIndex } from "../api/body-index.ts";
 import {
-  type Generation,
   type GenerationApi,
+  type GenerationSpec,
   modelOf,
-  type Obstacle,
-  obstacleProblem,
+  priorityOf,
+  type UnsplittableReason,
+  unsplittableProblem,
 } from "../api/generation.ts";
-import { Prompt } from "../api/prompt-blocks.ts";
 import { refuseNestedParams } from "../api/smuggling.ts";
 import { readCallerParams } from "../connectors/check.ts";
-import { obstacleTo } from "../connectors/obstacles.ts";
-import type { Params } from "../connectors/params/parse.ts";
-import { plainAnswer } from "../exchange/answer.ts";
-import type { Call } from "../exchange/call.ts";
-import { type AnswerMaker, direct, onlyFrom } from "../exchange/direct.ts";
-import type { Plan } from "../exchange/exchange.ts";
-import type { Services } from "../exchange/services.ts";
-import { split } from "../exchange/split.ts";
+import { alone } from "../exchange/orders/plain.ts";
+import type { Plan, Upstream } from "../exchange/plan.ts";
 import { Fault } from "../faults/fault.ts";
 import { problem } from "../faults/problem.ts";
-import type { Rank } from "../fleet/engine.ts";
-import type { Job } from "../scheduler/wishes.ts";
-import { resolveModel } from "./models.ts";
+import type { RankId } from "../fleet/engine.ts";
+import type { Pool } from "../pool/pool.ts";
+import type { Request } from "../request/request.ts";
+import { listsModel, poolsServing } from "./models.ts";
 import { bodyOf } from "./route.ts";
-import { engineStoring } from "./stored-responses.ts";
+import { upstreamStoring } from "./stored-responses.ts";
 
-export async function planGeneration(api: GenerationApi, call: Call): Promise<Plan> {
-  const { services, record } = call;
-  const { connector } = services;
-  const body = bodyOf(call);
-  refuseNestedParams(body);
-  const params = readCallerParams(connector, body);
-  const reading = api.read(body);
-  const named = params && namedRanks(services, params);
-  const model = await resolveModel(call, modelOf(body), true);
-  const generation: Generation = { api, model, ...reading };
-  const obstacle = obstacleTo(connector, api, reading) ?? unpinnedRank(services, generation);
-  if (obstacle && !connector.takesPlainRequest)
-    throw Fault.from("cannot_disaggregate", [obstacleProblem(obstacle)]);
-  record.stream = generation.stream;
-  call.priority = priorityOf(call, body);
-  if (call.upload) call.upload.job = jobOf(call, body, generation);
-  const session = call.legHeaders["x-session-id"];
-  if (!obstacle) return { attempt: split(generation), model, named, session, isChat: api.isChat };
-
-  record.fallback = obstacle.reason;
-  const answer: AnswerMaker = (_call, attempt, rank) => plainAnswer(call, generation, attempt, rank);
-  const holder =
-    generation.continues && engineStoring(services, "previous_response_id", generation.continues);
-  return { attempt: holder ? onlyFrom(holder, answer) : direct("decode", answer), model, session };
+// No closure here may keep the body, which would then live as long as the stream.
+export function planGeneration(api: GenerationApi, request: Request): Plan {
+  refuseNestedParams(bodyOf(request));
+  const model = modelOf(bodyOf(request));
+  const takers = () => {
+    const pools = request.services.pools.filter(({ connector }) => connector.server.apis.includes(api));
+    if (!bodyOf(request).has("kv_transfer_params")) return pools;
+    // Parameters are judged by the model's own connector, where that is known.
+    const listing = pools.filter((pool) => listsModel(pool, model));
+    return passing(
+      listing.length > 0 ? listing : pools,
+      (pool) => [pool, namedRanks(pool, request)] as const,
+    ).map(([pool]) => pool);
+  };
+  // Malformed parameters are what a caller most needs to hear of.
+  takers();
+  const spec: GenerationSpec = { api, model, ...api.read(bodyOf(request)) };
+  request.priority = priorityOf(bodyOf(request), request.legHeaders["x-vllm-priority"]);
+  return {
+    spec,
+    answer: (attempt) => alone(attempt, spec),
+    async upstreams() {
+      const serving = await poolsServing(request, takers(), model, "every role");
+      const upstreams = passing(serving, (each) =>
+        upstreamIn(each.pool, { ...spec, model: each.model }, request),
+      );
+      const storing = spec.continues && upstreamStoring(request, "previous_response_id", spec.continues);
+      request.isStreamed = spec.stream;
+      if (!storing) return upstreams;
+      return [
+        { ...storing, fallback: storing.pool.answeringRole === "plain" ? undefined : "stored_response" },
+      ];
+    },
+  };
 }
 
-export function priorityOf({ legHeaders }: Call, body: BodyIndex): number {
-  const priority = Number(legHeaders["x-vllm-priority"] ?? body.raw("priority")?.toString("latin1", 0, 32));
-  // Anything else is the engine's to read or refuse.
-  return Number.isFinite(priority) ? priority : 0;
+/** What `read` gives for the items that it does not refuse. If it refuses all, the first refusal stands. */
+function passing<Item, Result>(items: readonly Item[], read: (item: Item) => Result): Result[] {
+  let refusal: Fault | undefined;
+  const results = items.flatMap((item) => {
+    try {
+      return [read(item)];
+    } catch (error) {
+      if (!(error instanceof Fault)) throw error;
+      refusal ??= error;
+      return [];
+    }
+  });
+  if (results.length === 0) throw refusal ?? new Fault("not_found", "No pool serves this route any more.");
+  return results;
 }
 
-function jobOf({ priority }: Call, body: BodyIndex, { model, tokensNeeded }: Generation): Job {
-  return { prompt: new Prompt(body), model, priority, answerTokens: tokensNeeded };
+function upstreamIn(pool: Pool, spec: GenerationSpec, request: Request): Upstream {
+  const { kv, order } = pool.connector;
+  const { api, model } = spec;
+  const session = request.legHeaders["x-session-id"];
+  const unsplittable = kv.unsplittable(api, spec) ?? unpinnedRank(pool, spec);
+  if (unsplittable && !kv.servesAlone)
+    throw Fault.from("cannot_disaggregate", [unsplittableProblem(unsplittable)]);
+  const want = order.kind === "plain" ? "plain" : unsplittable ? "decode" : "pair";
+  return {
+    pool,
+    fallback: unsplittable?.reason,
+    demand: { want, model, session, isChat: api.isChat, named: namedRanks(pool, request) },
+  };
 }
 
-function unpinnedRank({ connector, fleet }: Services, { api, model }: Generation): Obstacle | undefined {
-  if (!api.ignoresHeaders || !connector.pinsPrefillRank) return undefined;
+function unpinnedRank(
+  { connector, fleet }: Pool,
+  { api, model }: GenerationSpec,
+): UnsplittableReason | undefined {
+  if (!api.ignoresHeaders || connector.kv.match.by !== "transfer id") return undefined;
   const hasRanks = fleet.engines.some(
     ({ role, ranks, models }) => role === "prefill" && ranks.length > 1 && models.mayServe(model),
   );
   return hasRanks ? { reason: "rank_not_pinned", field: "route", got: api.path } : undefined;
 }
 
-function namedRanks({ fleet, connector }: Services, params: Params): Rank[] {
+/** The prefill ranks that the caller's own parameters name, if it sent any. */
+function namedRanks({ fleet, connector }: Pool, request: Request): RankId[] | undefined {
+  const params = readCallerParams(connector, bodyOf(request));
+  if (!params) return undefined;
   const ranks = fleet.engines
     .flatMap(({ role, ranks }) => (role === "prefill" ? ranks : []))
-    .filter((rank) => connector.isNamedBy?.(params, rank));
-  if (ranks.length > 0) return ranks;
+    .filter((rank) => connector.params.isNamedBy?.(params, rank));
+  if (ranks.length > 0) return ranks.map(({ id }) => id);
   const fix =
     "Leave kv_transfer_params out, or name a prefill engine by the address that the proxy logs at start.";
   const advice = { is: "which names no prefill engine of this fleet", fix };

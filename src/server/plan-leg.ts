@@ -1,38 +1,49 @@
+// A guard checks someone else's leg, and forwards it as it is.
+
 import type { IncomingHttpHeaders } from "node:http";
-import type { GenerationApi } from "../api/generation.ts";
+import { isTrue } from "../api/fields.ts";
+import { type GenerationApi, priorityOf } from "../api/generation.ts";
 import { checkLegBody } from "../connectors/check.ts";
-import type { Role } from "../connectors/connector.ts";
-import type { Answer } from "../exchange/answer.ts";
-import type { Call } from "../exchange/call.ts";
-import { direct } from "../exchange/direct.ts";
-import type { Plan } from "../exchange/exchange.ts";
-import { HeldKv } from "../exchange/held-kv.ts";
-import { priorityOf } from "./plan-generation.ts";
+import type { Role } from "../connectors/peer.ts";
+import { sendAnswer } from "../exchange/answer.ts";
+import type { Attempt } from "../exchange/attempt.ts";
+import { KvFetch } from "../exchange/kv-fetch.ts";
+import { KvHold } from "../exchange/kv-hold.ts";
+import type { Plan } from "../exchange/plan.ts";
+import { Transfer } from "../exchange/transfer.ts";
+import type { Pool } from "../pool/pool.ts";
+import type { Request } from "../request/request.ts";
 import { bodyOf } from "./route.ts";
 
-/** As the engine reads a flag. */
-export const isTrue = (value: unknown) => ["true", "1", "yes", "on"].includes(String(value).toLowerCase());
-
-/** A guard checks someone else's leg, and forwards it as it is. */
-export function planLeg(api: GenerationApi, leg: Role, call: Call, headers: IncomingHttpHeaders): Plan {
-  const { services, legHeaders, record } = call;
-  const { connector } = services;
-  const body = bodyOf(call);
+export function planLeg(api: GenerationApi, leg: Role, request: Request, headers: IncomingHttpHeaders): Plan {
+  const { services, legHeaders } = request;
+  const [pool] = services.pools as [Pool];
+  const body = bodyOf(request);
   const requestId = headers["x-request-id"]?.toString();
-  const transfers = checkLegBody(connector, api, body, leg, requestId);
+  const fetchesKv = checkLegBody(pool.connector, api, body, leg, requestId) && leg === "decode";
   // The engine prefers the header to the body's id, so ours must not hide one that holds an address.
-  legHeaders["x-request-id"] = requestId ?? (body.raw("request_id") ? undefined : call.id);
+  legHeaders["x-request-id"] = requestId ?? (body.raw("request_id") ? undefined : request.id);
   legHeaders["x-data-parallel-rank"] = headers["x-data-parallel-rank"]?.toString();
-  record.stream = isTrue(body.value("stream"));
-  call.priority = priorityOf(call, body);
-  const kv = transfers && leg === "decode" ? new HeldKv(services) : undefined;
-  const generates = isTrue(body.value("background")) ? undefined : kv ? "from KV" : "after prefill";
-  const answer: Answer = {
-    path: api.path,
-    reader: { dialect: api.dialect },
-    generates,
-    isBatch: connector.takesBatches,
-    kv,
-  };
-  return { attempt: direct(leg, () => answer), transparent: true };
+  request.isStreamed = isTrue(body.value("stream"));
+  request.priority = priorityOf(body, legHeaders["x-vllm-priority"]);
+  const work = isTrue(body.value("background")) ? undefined : fetchesKv ? "decode" : "prefill and decode";
+  const answer = (attempt: Attempt) =>
+    sendAnswer(attempt, {
+      path: api.path,
+      reader: { dialect: api.dialect },
+      work,
+      fetch: fetchesKv ? offered(attempt) : undefined,
+    }).result;
+  return { upstreams: () => [{ pool, demand: { want: leg } }], answer };
+}
+
+/** The prefill is taken to have ended as the leg arrived. */
+function offered(attempt: Attempt): KvFetch {
+  const { request, pool, decode: rank } = attempt;
+  const transfer = new Transfer(request.services.clock, new KvHold(pool.holdOf()));
+  transfer.hold.start(request.arrivedAt, request.arrivedAt);
+  transfer.on("prefill");
+  transfer.on("offer");
+  attempt.transfer = transfer;
+  return new KvFetch({ pool, transfer, rank });
 }

@@ -1,9 +1,13 @@
+// What a route of the main port is.
+
 import type { IncomingHttpHeaders } from "node:http";
 import type { BodyIndex } from "../api/body-index.ts";
 import type { Dialect } from "../api/dialect.ts";
 import type { Connector } from "../connectors/connector.ts";
-import type { Call } from "../exchange/call.ts";
-import type { Plan } from "../exchange/exchange.ts";
+import type { Plan } from "../exchange/plan.ts";
+import type { Body } from "../request/body.ts";
+import type { Request } from "../request/request.ts";
+import type { Reply } from "../request/sink.ts";
 
 /** A request, but for its body. */
 export interface Target {
@@ -20,9 +24,9 @@ export interface Route {
   readonly dialect?: Dialect | undefined;
   isServedBy?(connector: Connector): boolean;
   /** Takes the place of the API key and the limit on connections, for a route that engines call. */
-  admit?(call: Call, target: Target): void;
-  /** Checks the request before any leg is sent. It gives no plan if it has answered by itself. */
-  plan(call: Call, target: Target): Plan | undefined | Promise<Plan | undefined>;
+  admit?(request: Request, target: Target): void;
+  /** Checks the request before any leg is sent. A reply is the proxy's own answer. */
+  plan(request: Request, target: Target): Plan | Reply | Promise<Plan | Reply>;
 }
 
-export const bodyOf = (call: Call) => call.upload?.body as BodyIndex;
+export const bodyOf = (request: Request): BodyIndex => (request.body as Body).index;

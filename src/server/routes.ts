@@ -5,19 +5,22 @@ import { type GenerationApi, modelOf } from "../api/generation.ts";
 import { anthropic } from "../api/routes/messages.ts";
 import { generationApis } from "../api/routes/registry.ts";
 import { refuseNestedParams, withoutOwnedMembers } from "../api/smuggling.ts";
-import type { Role } from "../connectors/connector.ts";
-import type { Call } from "../exchange/call.ts";
-import { callbackPath } from "../exchange/callbacks.ts";
-import { anyEngine } from "../exchange/direct.ts";
+import type { Role } from "../connectors/peer.ts";
+import { sendAnswer } from "../exchange/answer.ts";
+import type { Plan } from "../exchange/plan.ts";
 import { Fault } from "../faults/fault.ts";
-import { resolveModel, servedModels } from "./models.ts";
+import { callbackPath } from "../pool/callbacks.ts";
+import { jsonReply } from "../request/http-sink.ts";
+import type { Request } from "../request/request.ts";
+import type { ServingPool } from "./models.ts";
+import { poolsServing, servedModels } from "./models.ts";
 import { planGeneration } from "./plan-generation.ts";
 import { planLeg } from "./plan-leg.ts";
 import { bodyOf, type Route, type Target } from "./route.ts";
 import { storedResponseRoutes } from "./stored-responses.ts";
 
 function generationRoutes(
-  plan: (api: GenerationApi, ...request: Parameters<Route["plan"]>) => ReturnType<Route["plan"]>,
+  plan: (api: GenerationApi, ...args: Parameters<Route["plan"]>) => ReturnType<Route["plan"]>,
 ) {
   return generationApis.map(
     (api): Route => ({
@@ -25,28 +28,34 @@ function generationRoutes(
       path: api.path,
       hasBody: true,
       dialect: api.dialect,
-      isServedBy: ({ apis }) => apis.includes(api),
-      plan: (call, target) => plan(api, call, target),
+      isServedBy: ({ server }) => server.apis.includes(api),
+      plan: (request, target) => plan(api, request, target),
     }),
   );
 }
 
+/** Asks any engine that serves the model. A light request takes no turn from generations. */
+function anyEngine(serving: () => Promise<ServingPool[]>, path: string, isLight: boolean): Plan {
+  return {
+    upstreams: async () =>
+      (await serving()).map(({ pool, model }) => ({ pool, demand: { want: "any", model, isLight } })),
+    answer: (attempt) => sendAnswer(attempt, { path }, withoutOwnedMembers).result,
+  };
+}
+
 function get(path: string): Route {
-  return { method: "GET", path, hasBody: false, plan: () => ({ attempt: anyEngine({ path }, true) }) };
+  const plan = (request: Request) =>
+    anyEngine(() => poolsServing(request, request.services.pools, undefined, "some role"), path, true);
+  return { method: "GET", path, hasBody: false, plan };
 }
 
 function post(path: string, isLight: boolean, dialect?: Dialect): Route {
-  const attempt = anyEngine({ path, edits: () => withoutOwnedMembers }, isLight);
-  return {
-    method: "POST",
-    path,
-    hasBody: true,
-    dialect,
-    async plan(call) {
-      refuseNestedParams(bodyOf(call));
-      return { attempt, model: await resolveModel(call, modelOf(bodyOf(call)), false) };
-    },
+  const plan = (request: Request) => {
+    refuseNestedParams(bodyOf(request));
+    const model = modelOf(bodyOf(request));
+    return anyEngine(() => poolsServing(request, request.services.pools, model, "some role"), path, isLight);
   };
+  return { method: "POST", path, hasBody: true, dialect, plan };
 }
 
 const passThroughRoutes = [
@@ -60,15 +69,13 @@ const passThroughRoutes = [
 const enginesModels = get("/v1/models");
 const fleetsModels: Route = {
   ...enginesModels,
-  async plan(call, target) {
-    const data = await servedModels(call);
-    if (!data) return enginesModels.plan(call, target);
-    call.responder.sendJson(200, { object: "list", data });
-    return undefined;
+  async plan(request, target) {
+    const data = await servedModels(request);
+    return data.length > 0 ? jsonReply(200, { object: "list", data }) : enginesModels.plan(request, target);
   },
 };
 
-function listenerFor({ services }: Call, { params }: Target) {
+function listenerFor({ services }: Request, { params }: Target) {
   const listener = services.callbacks.listenerFor(params.token ?? "");
   if (!listener) throw new Fault("not_found", "No request is waiting for a callback at this URL.");
   return listener;
@@ -78,18 +85,17 @@ export const callbackRoute: Route = {
   method: "POST",
   path: `${callbackPath}:token`,
   hasBody: true,
-  isServedBy: ({ order }) => order === "decode first",
+  isServedBy: ({ order }) => order.kind === "decode first",
   admit: listenerFor,
-  plan(call, target) {
-    listenerFor(call, target)(bodyOf(call));
-    call.responder.sendJson(200, { status: "ok" });
-    return undefined;
+  plan(request, target) {
+    listenerFor(request, target)(bodyOf(request));
+    return jsonReply(200, { status: "ok" });
   },
 };
 
 export const serveRoutes: readonly Route[] = [
   ...generationRoutes(planGeneration),
-  ...storedResponseRoutes(false),
+  ...storedResponseRoutes,
   fleetsModels,
   ...passThroughRoutes,
   callbackRoute,
@@ -97,8 +103,8 @@ export const serveRoutes: readonly Route[] = [
 
 export function guardRoutes(leg: Role): readonly Route[] {
   return [
-    ...generationRoutes((api, call, { headers }) => planLeg(api, leg, call, headers)),
-    ...storedResponseRoutes(true),
+    ...generationRoutes((api, request, { headers }) => planLeg(api, leg, request, headers)),
+    ...storedResponseRoutes,
     enginesModels,
     ...passThroughRoutes,
   ];

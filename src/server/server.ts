@@ -1,3 +1,5 @@
+// The main listener.
+
 import { type ServerResponse, STATUS_CODES } from "node:http";
 import type { Socket } from "node:net";
 import { type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from "fastify";
@@ -5,7 +7,7 @@ import { Fault } from "../faults/fault.ts";
 import { inBackground } from "../telemetry/background.ts";
 import { schemaController } from "./no-schemas.ts";
 import type { Route, Target } from "./route.ts";
-import { type Front, serveCall } from "./serve-call.ts";
+import { type ServerDeps, serveRequest } from "./serve-request.ts";
 import { addStatusRoutes, type Status } from "./status-routes.ts";
 import { takeOver } from "./take-over.ts";
 
@@ -18,28 +20,32 @@ export interface ServerOptions {
   readonly keepAliveTimeoutMs: number;
 }
 
-export function createServer(front: Front, options: ServerOptions): FastifyInstance {
-  const { status, tls } = options;
-  const routes = options.routes.filter(({ isServedBy }) => isServedBy?.(front.services.connector) ?? true);
+export function createServer(deps: ServerDeps, options: ServerOptions): FastifyInstance {
+  const { routes, status, tls } = options;
+  const { pools, logger } = deps.services;
+  // Asked for each request, since a reload can change the pools.
+  const isServed = ({ isServedBy }: Route) =>
+    !isServedBy || pools.some(({ connector }) => isServedBy(connector));
+  const notFound = () => {
+    const served = routes
+      .filter((route) => !route.admit && isServed(route))
+      .map(({ method, path }) => `${method} ${path}`);
+    return new Fault(
+      "not_found",
+      `There is no such route. These are served: ${served.join(", ")}, GET /health, GET /ready and GET /metrics.`,
+    );
+  };
   const serve = (route: Route | Fault, request: FastifyRequest, reply: FastifyReply) => {
     // Once stopping, each caller is sent elsewhere for its next request.
     if (status?.isStopping) reply.raw.setHeader("connection", "close");
     takeOver(reply, (response) =>
-      inBackground(serveCall(front, route, request.raw, response, request as Target), front.services.logger),
+      inBackground(serveRequest(deps, route, request.raw, response, request as Target), logger),
     );
   };
-  const served = routes
-    .filter(({ admit }) => !admit)
-    .map(({ method, path }) => `${method} ${path}`)
-    .join(", ");
-  const notFound = new Fault(
-    "not_found",
-    `There is no such route. These are served: ${served}, GET /health, GET /ready and GET /metrics.`,
-  );
   const notHttp = new Fault("invalid_request", "The request's URL or headers are malformed.");
 
   const nodeOptions = {
-    headersTimeout: Math.min(options.headerTimeoutMs, front.uploadTimeoutMs),
+    headersTimeout: Math.min(options.headerTimeoutMs, deps.uploadTimeoutMs),
     // Uploads keep their own time, which stops while they wait for memory.
     requestTimeout: 0,
     connectionsCheckingInterval: 500,
@@ -53,20 +59,23 @@ export function createServer(front: Front, options: ServerOptions): FastifyInsta
     schemaController,
     clientErrorHandler: refuseConnection,
     frameworkErrors: (_error: Error, request: FastifyRequest, reply: FastifyReply) =>
-      serve(notFound, request, reply),
+      serve(notFound(), request, reply),
   } as object);
 
-  front.openFiles?.countConnectionsOf(app.server);
+  deps.openFiles?.countConnectionsOf(app.server);
   // Bodies are read by the routes, against a budget that all requests share.
   app.removeAllContentTypeParsers();
   app.addContentTypeParser("*", (_request, _payload, done) => done(null));
   for (const route of routes) {
-    const handler = (request: FastifyRequest, reply: FastifyReply) => serve(route, request, reply);
+    const handler = (request: FastifyRequest, reply: FastifyReply) =>
+      serve(isServed(route) ? route : notFound(), request, reply);
     app.route({ method: route.method, url: route.path, exposeHeadRoute: false, handler });
   }
-  if (status) addStatusRoutes(app, front, status);
-  app.setNotFoundHandler((request, reply) => serve(notFound, request, reply));
-  app.setErrorHandler((_error, request, reply) => serve(request.is404 ? notFound : notHttp, request, reply));
+  if (status) addStatusRoutes(app, deps, status);
+  app.setNotFoundHandler((request, reply) => serve(notFound(), request, reply));
+  app.setErrorHandler((_error, request, reply) =>
+    serve(request.is404 ? notFound() : notHttp, request, reply),
+  );
   return app;
 }
 

@@ -1,3 +1,5 @@
+// Hands responses from fastify to the code that writes them.
+
 import type { ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import type { FastifyReply } from "fastify";

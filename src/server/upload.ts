@@ -1,10 +1,13 @@
+// Reads a request's body, against a budget that all requests share.
+
 import type { IncomingMessage } from "node:http";
 import { BodyIndex } from "../api/body-index.ts";
+import { BufferedBytes } from "../api/buffered-bytes.ts";
 import type { ByteBudget } from "../api/byte-budget.ts";
 import { free } from "../api/free.ts";
-import { HeldBytes } from "../api/held-bytes.ts";
-import type { Call } from "../exchange/call.ts";
 import { Fault } from "../faults/fault.ts";
+import { Body } from "../request/body.ts";
+import type { Request } from "../request/request.ts";
 
 export interface UploadLimits {
   readonly maxBodyBytes: number;
@@ -17,13 +20,13 @@ function tooLarge({ maxBodyBytes }: UploadLimits): Fault {
   return new Fault("body_too_large", message);
 }
 
-/** Reads and indexes the body into `call.upload`, which stays unset if the call ends first. */
+/** Reads and indexes the body into `request.body`, which stays unset if the request ends first. */
 export async function receiveUpload(
-  call: Call,
-  request: IncomingMessage,
+  request: Request,
+  incoming: IncomingMessage,
   limits: UploadLimits,
 ): Promise<void> {
-  const { "content-length": length, "content-encoding": encoding = "identity" } = request.headers;
+  const { "content-length": length, "content-encoding": encoding = "identity" } = incoming.headers;
   const declared = length === undefined ? undefined : Number(length);
   if ((declared ?? 0) > limits.maxBodyBytes) throw tooLarge(limits);
   if (encoding !== "identity") {
@@ -35,64 +38,63 @@ export async function receiveUpload(
   if (limits.bodyBudget.isExhaustedFor(declared ?? limits.maxBodyBytes)) {
     throw new Fault("overloaded", "The memory for request bodies is full (--max-held-bytes). Retry shortly.");
   }
-  const held = new HeldBytes(limits.bodyBudget, limits.maxBodyBytes, declared, free);
+  const buffer = new BufferedBytes(limits.bodyBudget, limits.maxBodyBytes, declared, free);
   try {
-    if (await gather(call, request, held, limits))
-      call.upload = { body: await BodyIndex.gradually(held.bytes), held };
+    if (await gather(request, incoming, buffer, limits))
+      request.body = Body.from(await BodyIndex.gradually(buffer.bytes), buffer);
   } finally {
-    if (!call.upload) held.release();
+    if (!request.body) buffer.release();
   }
 }
 
 function gather(
-  call: Call,
-  request: IncomingMessage,
-  held: HeldBytes,
+  request: Request,
+  incoming: IncomingMessage,
+  buffer: BufferedBytes,
   limits: UploadLimits,
 ): Promise<boolean> {
-  return new Promise((resolve, reject) => {
-    const settle = (outcome: boolean | Fault) => {
-      clearTimeout(timer);
-      request.off("data", onData).off("end", onEnd);
-      call.waitingOn = undefined;
-      if (outcome instanceof Fault) reject(outcome);
-      else resolve(outcome);
-    };
-    const onEnd = () => settle(true);
-    const onLate = () => {
-      call.responder.headers.connection = "close";
-      settle(new Fault("upload_timeout"));
-    };
-    const onData = (chunk: Buffer) => {
-      const state = held.append(chunk);
-      if (state === "too large") settle(tooLarge(limits));
-      if (state !== "full") return;
-      // A wait for memory is not the caller's slowness, so its time starts again.
-      clearTimeout(timer);
-      request.pause();
-      held.onRoom(() => {
-        timer = setTimeout(onLate, limits.uploadTimeoutMs);
-        request.resume();
-      });
-    };
-    let timer = setTimeout(onLate, limits.uploadTimeoutMs);
-    call.waitingOn = { stage: "still uploading", interrupt: () => settle(false) };
-    request.on("data", onData).on("end", onEnd);
-  });
+  const { clock } = request.services;
+  const { promise, resolve, reject } = Promise.withResolvers<boolean>();
+  const settle = (outcome: boolean | Fault) => {
+    cancelTimer();
+    incoming.off("data", onData).off("end", onEnd);
+    if (outcome instanceof Fault) reject(outcome);
+    else resolve(outcome);
+  };
+  const onEnd = () => settle(true);
+  const onLate = () => {
+    request.sink.headers.connection = "close";
+    settle(new Fault("upload_timeout"));
+  };
+  const onData = (chunk: Buffer) => {
+    const state = buffer.append(chunk);
+    if (state === "too large") settle(tooLarge(limits));
+    if (state !== "full") return;
+    // A wait for memory is not the caller's slowness, so its time starts again.
+    cancelTimer();
+    incoming.pause();
+    buffer.onRoom(() => {
+      cancelTimer = clock.after(limits.uploadTimeoutMs, onLate);
+      incoming.resume();
+    });
+  };
+  let cancelTimer = clock.after(limits.uploadTimeoutMs, onLate);
+  incoming.on("data", onData).on("end", onEnd);
+  return request.await({ stage: "still uploading", interrupt: () => settle(false) }, promise);
 }
 
 /**
  * Reads and drops the rest of a refused body, since many clients read no reply until they have sent it all.
  * One chunk per turn of the event loop keeps a flood of them from delaying other requests.
  */
-export function discardRest(request: IncomingMessage, { uploadTimeoutMs }: UploadLimits): void {
-  const timer = setTimeout(() => request.destroy(), uploadTimeoutMs).unref();
-  request.once("close", () => clearTimeout(timer)).resume();
-  request.on("data", (chunk: Buffer) => {
+export function discardRest(incoming: IncomingMessage, { uploadTimeoutMs }: UploadLimits): void {
+  const timer = setTimeout(() => incoming.destroy(), uploadTimeoutMs).unref();
+  incoming.once("close", () => clearTimeout(timer)).resume();
+  incoming.on("data", (chunk: Buffer) => {
     free(chunk);
-    request.pause();
-    setImmediate(() => request.resume());
+    incoming.pause();
+    setImmediate(() => incoming.resume());
   });
   // Until something reads from it, Node drains a request by itself at full speed.
-  request.read(0);
+  incoming.read(0);
 }

@@ -1,74 +1,18 @@
+// An engine that crashes, hangs or talks nonsense on the inputs on which the real one does.
+
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { hostAndPort } from "../address.ts";
-import { type Capacity, Core } from "./core.ts";
+import { Core } from "./core.ts";
 import { FrontEnd, type Received } from "./front-end.ts";
-import { type Mischief, type Pace, sendJson } from "./generate.ts";
-import { ascendSide, layerwiseSide } from "./kv/ascend.ts";
-import { mooncakeSide } from "./kv/mooncake.ts";
-import { moriioSide } from "./kv/moriio.ts";
-import { nixlSide } from "./kv/nixl.ts";
-import { p2pNcclSide } from "./kv/p2p-nccl.ts";
+import { type InjectedFault, sendJson } from "./generate.ts";
 import { PinnedKv } from "./kv/pinned.ts";
-import { sglangSide } from "./kv/sglang.ts";
-import { Crash, type Site } from "./kv/side.ts";
+import { Crash } from "./kv/side.ts";
 import { type Json, modelName } from "./model.ts";
-
-export interface SimulatedEngineOptions extends Capacity {
-  readonly connector: keyof typeof sides;
-  readonly role: Site["role"];
-  readonly mode?: "write" | "read";
-  readonly host?: string;
-  /** By name: `http` and the connector's own. Any that is left out is a free one. */
-  readonly ports?: Readonly<Record<string, number>>;
-  readonly ranks?: number;
-  readonly contextLength?: number;
-  readonly blockSize?: number;
-  readonly version?: string;
-  /** What `vllm:cache_config_info` says, where a model with Mamba layers leaves it stale. */
-  readonly labelledBlockSize?: number;
-  /** The address that it gives its peers, if not the one that it listens on. */
-  readonly advertisedHost?: string;
-  /** Kept across restarts. */
-  readonly fixedEngineId?: string;
-  /** Whether a repeated prompt counts as cached, and reuses the KV that it had then. */
-  readonly cachesPrefixes?: boolean;
-  /** What its chat template adds to the usual one. */
-  readonly template?: string;
-  /** Whether its model has Mamba layers, so that a prefill leg leaves out the prompt's last token. */
-  readonly isHybrid?: boolean;
-  /** Leaves out `/metrics`, and SGLang's `/v1/loads`. */
-  readonly hidesMetrics?: boolean;
-  readonly returnsRoutedExperts?: boolean;
-  /** Whether a NIXL decode engine keeps each answer's KV for a next turn. */
-  readonly isBidirectional?: boolean;
-  /** How many of its ranks have registered with its Mooncake bootstrap server, if not all. */
-  readonly listedRanks?: number;
-  /** Serves `/server_info` and `/is_paused`. */
-  readonly devMode?: boolean;
-  /** The names of its one base model. */
-  readonly models?: readonly string[];
-  readonly adapters?: readonly string[];
-  readonly storesResponses?: boolean;
-  readonly apiKey?: string;
-  /** How long unfetched KV is kept. */
-  readonly holdMs?: number;
-  readonly pace?: Partial<Pace>;
-}
-
-const sides = {
-  mooncake: mooncakeSide,
-  moriio: moriioSide,
-  nixl: (site: Site) => nixlSide(site, "pull"),
-  "nixl-push": (site: Site) => nixlSide(site, "push"),
-  ascend: ascendSide,
-  "ascend-layerwise": layerwiseSide,
-  "p2p-nccl": p2pNcclSide,
-  sglang: sglangSide,
-};
+import { type Pace, type Setup, type SimulatedEngineOptions, sides } from "./setup.ts";
 
 function parse(raw: Buffer): Json {
   try {
@@ -78,8 +22,7 @@ function parse(raw: Buffer): Json {
   }
 }
 
-/** An engine that crashes, hangs or talks nonsense on the inputs on which the real one does. */
-export class SimulatedEngine {
+export class SimulatedEngine implements Setup {
   readonly options: SimulatedEngineOptions;
   readonly host: string;
   readonly ports: Record<string, number>;
@@ -104,7 +47,7 @@ export class SimulatedEngine {
   healthStatus = 200;
   healthMs = 0;
   /** Sees each request but health checks, and may have it go wrong. */
-  onRequest: ((request: Received) => Mischief | undefined) | undefined;
+  onRequest: ((request: Received) => InjectedFault | undefined) | undefined;
   #servers: Server[] = [];
   #stall: Promise<void> | undefined;
 
@@ -238,9 +181,9 @@ export class SimulatedEngine {
     if (path === "/metrics")
       return this.options.hidesMetrics
         ? response.writeHead(404).end()
-        : response.end(frontEnd.books.metrics());
+        : response.end(frontEnd.stats.metrics());
     const request = { path, headers, raw, body: raw.length > 0 ? parse(raw) : undefined };
-    const mischief = this.onRequest?.(request);
-    return mischief?.respond ? mischief.respond(response) : frontEnd.answer(request, response, mischief);
+    const injected = this.onRequest?.(request);
+    return injected?.respond ? injected.respond(response) : frontEnd.answer(request, response, injected);
   }
 }

@@ -1,10 +1,9 @@
 // An engine's HTTP routes.
 
 import type { IncomingHttpHeaders, ServerResponse } from "node:http";
-import { Books } from "./books.ts";
 import type { Core } from "./core.ts";
-import type { SimulatedEngine } from "./engine.ts";
-import { generate, type Mischief, sendJson, wires } from "./generate.ts";
+import { EngineStats } from "./engine-stats.ts";
+import { generate, type InjectedFault, sendJson, wires } from "./generate.ts";
 import {
   type Api,
   apiAt,
@@ -17,6 +16,7 @@ import {
 } from "./job.ts";
 import { crashIf, isOlder, type KvSide } from "./kv/side.ts";
 import { type Json, partsOf, readPrompt } from "./model.ts";
+import type { Setup } from "./setup.ts";
 import { errorBody } from "./wire/wire.ts";
 
 export interface Received {
@@ -50,29 +50,33 @@ const plainRoutes: Readonly<Record<string, (body: Json, template: string | undef
 
 /** Lives as long as one run of the engine, and so do the responses that it stores. */
 export class FrontEnd {
-  readonly books: Books;
-  readonly #engine: SimulatedEngine;
+  readonly stats: EngineStats;
+  readonly #engine: Setup;
   readonly #side: KvSide;
   readonly #core: Core;
   readonly #template: string | undefined;
   readonly #stored = new Map<string, Json>();
 
-  constructor(engine: SimulatedEngine, side: KvSide, core: Core) {
+  constructor(engine: Setup, side: KvSide, core: Core) {
     this.#core = core;
     this.#template = engine.template;
     this.#engine = engine;
     this.#side = side;
-    this.books = new Books(engine, core);
+    this.stats = new EngineStats(engine, core);
   }
 
-  async answer(request: Received, response: ServerResponse, mischief: Mischief | undefined): Promise<void> {
+  async answer(
+    request: Received,
+    response: ServerResponse,
+    injected: InjectedFault | undefined,
+  ): Promise<void> {
     const { path, headers, body } = request;
     const { apiKey } = this.#engine.options;
     if (apiKey && /^\/(v1|v2|inference)/.test(path) && headers.authorization !== `Bearer ${apiKey}`) {
       return sendJson(response, 401, { error: "Unauthorized" });
     }
     const api: Api | undefined = apiAt[path as keyof typeof apiAt];
-    if (api) return this.#generate(api, request, response, mischief);
+    if (api) return this.#generate(api, request, response, injected);
     if (!this.#serves(body?.model)) return sendJson(response, 404, errorBody(notFound("The model")));
     const json = plainRoutes[path]?.(body, this.#template) ?? this.#lookUp(path);
     return json ? sendJson(response, 200, json) : sendJson(response, 404, errorBody(notFound("That")));
@@ -83,8 +87,8 @@ export class FrontEnd {
     if (path === "/version") return { version: options.version ?? "simulated" };
     if (path === "/is_paused") return options.devMode && { is_paused: this.#core.isPaused };
     if (path === "/v1/loads")
-      return options.connector === "sglang" && !options.hidesMetrics && this.books.loads();
-    if (path.startsWith("/server_info")) return this.books.serverInfo();
+      return options.connector === "sglang" && !options.hidesMetrics && this.stats.loads();
+    if (path.startsWith("/server_info")) return this.stats.serverInfo();
     if (path !== "/v1/models") return this.#stored.get(/^\/v1\/responses\/([^/?]+)/.exec(path)?.[1] ?? "");
     const bases = models.map((id) => ({
       id,
@@ -107,7 +111,7 @@ export class FrontEnd {
     api: Api,
     { headers, body }: Received,
     response: ServerResponse,
-    mischief: Mischief | undefined,
+    injected: InjectedFault | undefined,
   ) {
     const engine = this.#engine;
     const side = this.#side;
@@ -135,13 +139,13 @@ export class FrontEnd {
     const parts = {
       side,
       core: this.#core,
-      books: this.books,
+      stats: this.stats,
       pace,
       hasOwnTemplate: this.#template !== undefined,
       isHybrid: options.isHybrid === true,
       returnsRoutedExperts: options.returnsRoutedExperts === true,
     };
-    const reply = await generate(job, response, parts, mischief);
+    const reply = await generate(job, response, parts, injected);
     if (reply && api === "responses" && engine.options.storesResponses && body.store !== false) {
       this.#stored.set(reply.id, reply);
     }

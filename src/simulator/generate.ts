@@ -3,12 +3,13 @@
 import { once } from "node:events";
 import type { ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Books } from "./books.ts";
 import type { Core } from "./core.ts";
+import type { EngineStats } from "./engine-stats.ts";
 import { routedExperts } from "./experts.ts";
 import type { Api, Job } from "./job.ts";
 import { type KvSide, truthy } from "./kv/side.ts";
 import { emptyKv, type Json, readPrompt, tokenAt } from "./model.ts";
+import type { Pace } from "./setup.ts";
 import { completionsWire } from "./wire/completions.ts";
 import { messagesWire } from "./wire/messages.ts";
 import { responsesWire } from "./wire/responses.ts";
@@ -24,16 +25,8 @@ export const wires: Readonly<Record<Api, Wire>> = {
   sglang: sglangWire,
 };
 
-export interface Pace {
-  queueMs: number;
-  prefillMs: number;
-  tokenMs: number;
-  /** What a prefill reports as prefix-cache hits. */
-  cachedTokens: number;
-}
-
 /** How one request goes wrong. */
-export interface Mischief {
+export interface InjectedFault {
   /** Takes over the response before the engine has read the request. */
   respond?(response: ServerResponse): void;
   editReply?(reply: Json): Json;
@@ -56,7 +49,7 @@ export function sendJson(response: ServerResponse, status: number, json: Json): 
 interface Parts {
   readonly side: KvSide;
   readonly core: Core;
-  readonly books: Books;
+  readonly stats: EngineStats;
   readonly pace: Pace;
   readonly hasOwnTemplate: boolean;
   readonly isHybrid: boolean;
@@ -67,13 +60,13 @@ interface Parts {
 export async function generate(
   job: Job,
   response: ServerResponse,
-  { side, core, books, pace, hasOwnTemplate, isHybrid, returnsRoutedExperts }: Parts,
-  mischief: Mischief = {},
+  { side, core, stats, pace, hasOwnTemplate, isHybrid, returnsRoutedExperts }: Parts,
+  injected: InjectedFault = {},
 ): Promise<Json> {
   const wire = wires[job.api];
   const streams = Boolean(job.body.stream);
   const isRemote =
-    (side.alwaysReceives ?? truthy(job.params?.do_remote_prefill)) && mischief.kvLoad !== "recompute";
+    (side.alwaysReceives ?? truthy(job.params?.do_remote_prefill)) && injected.kvLoad !== "recompute";
   const closed = once(response, "close").then(() => undefined);
   const pause = (ms: number) => ms > 0 && Promise.race([sleep(ms), closed]);
   if (streams) {
@@ -86,27 +79,27 @@ export async function generate(
   await pause(pace.queueMs);
   if (!(await core.load(job)) || response.destroyed) return core.nextStep().then(() => side.reject(job));
   const obtained = await Promise.race([side.obtain(job, closed), closed]);
-  if (mischief.kvLoad === "hang") await closed;
+  if (injected.kvLoad === "hang") await closed;
   if (isRemote && obtained) await core.transfer(job);
   await core.run(job);
   // KV that was made under another template is out of place in this prompt.
   const isGarbage =
-    mischief.kvLoad === "garbage" || (hasOwnTemplate && obtained && obtained !== job.prompt.kv);
-  const loaded = isGarbage ? emptyKv : mischief.kvLoad === "error" ? undefined : obtained;
-  const { kv, ...cache } = books.admit(job, response.destroyed ? undefined : loaded, isRemote);
+    injected.kvLoad === "garbage" || (hasOwnTemplate && obtained && obtained !== job.prompt.kv);
+  const loaded = isGarbage ? emptyKv : injected.kvLoad === "error" ? undefined : obtained;
+  const { kv, ...cache } = stats.admit(job, response.destroyed ? undefined : loaded, isRemote);
   if (!isRemote) await Promise.all([pause(pace.prefillMs), core.prefill(job)]);
   const { prompt } = job.body;
   const isCut = isHybrid && truthy(job.params?.do_remote_decode) && typeof prompt === "string";
   const readKv = isCut ? readPrompt({ prompt: prompt.replace(/\s\S*$/, "") }).kv : kv;
 
-  const length = Math.min(job.length, mischief.recomputeAt ?? job.length);
+  const length = Math.min(job.length, injected.recomputeAt ?? job.length);
   let text = "";
   for (let position = 0; position <= length; position++) {
     if (position > 0 && position < length) await pause(pace.tokenMs);
     if (core.isPaused) await core.step(job);
     if (response.destroyed) return streams || !side.rejectsClosedRequests ? undefined : side.reject(job);
     if (readKv === undefined) return breakOff(job, response, "error");
-    if (mischief.breakAt?.token === position) return breakOff(job, response, mischief.breakAt.how);
+    if (injected.breakAt?.token === position) return breakOff(job, response, injected.breakAt.how);
     if (streams && position === 0) response.write(wire.first?.(job) ?? "");
     if (position === length) break;
     const token = tokenAt(readKv, position);
@@ -127,7 +120,7 @@ export async function generate(
   };
   const reply = wire.whole(job, output);
   if (streams) response.end(wire.closing(job, output));
-  else sendJson(response, 200, mischief.editReply?.(reply) ?? reply);
+  else sendJson(response, 200, injected.editReply?.(reply) ?? reply);
   return reply;
 }
 
@@ -144,7 +137,7 @@ function drained(response: ServerResponse): Promise<void> {
 async function breakOff(
   { api, body }: Job,
   response: ServerResponse,
-  how: NonNullable<Mischief["breakAt"]>["how"],
+  how: NonNullable<InjectedFault["breakAt"]>["how"],
 ) {
   if (how === "stall") await once(response, "close");
   else if (how === "reset") response.write("", () => response.destroy());

@@ -1,3 +1,5 @@
+// The latest failed requests, for the status page.
+
 import { catalogue, type FaultKind } from "../faults/catalogue.ts";
 import type { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";

@@ -1,3 +1,5 @@
+// Builds the logger.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Logger, pino, stdSerializers, stdTimeFunctions } from "pino";
 import { LogWriter } from "./log-writer.ts";

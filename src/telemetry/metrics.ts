@@ -1,15 +1,16 @@
+// The Prometheus metrics. Every label value comes from the fleet or a fixed list, never from a caller.
+
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import { catalogue } from "../faults/catalogue.ts";
-import type { AttemptRecord, RequestRecord } from "./record.ts";
+import type { RequestRecord } from "./record.ts";
 
 interface EngineState {
   readonly name: string;
   readonly role: string;
   readonly usable: boolean;
-  readonly isDraining: boolean;
+  readonly health: { readonly isDraining: boolean };
   readonly isStalled: boolean;
-  readonly load: number;
-  readonly detachedLegs: number;
+  readonly claims: { readonly legs: number; readonly detachedLegs: number };
   readonly blockSize: { readonly best: { min: number; max: number; source: string } | undefined };
 }
 
@@ -18,23 +19,38 @@ interface LinkState {
   readonly decode: EngineState;
 }
 
-/** What the gauges read when they are scraped. */
-export interface LiveState {
+interface PoolState {
+  readonly name: string;
+  readonly label: string | undefined;
+  isReady(): boolean;
   readonly engines: readonly EngineState[];
   readonly links: { all(): readonly LinkState[]; stateOf(link: LinkState): string | undefined };
+}
+
+/** What the gauges read when they are scraped. */
+export interface LiveState {
+  pools(): readonly PoolState[];
   readonly admission: { readonly inFlight: number; readonly queued: number };
-  readonly budgets: readonly { readonly held: number }[];
+  readonly budgets: readonly { readonly buffered: number }[];
   readonly log: { dropped(): number };
 }
 
 type Series = [labels: Record<string, string>, value: number];
 
+/** The pool of the top-level settings has no `pool` label. */
+const inPool = <Labels extends object>(pool: string | undefined, labels: Labels) =>
+  pool ? { pool, ...labels } : labels;
+
 const seconds = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800];
 
-/** Every label value comes from the fleet or a fixed list, never from a caller. */
 export class Metrics {
   readonly registry = new Registry();
-  readonly #requests = this.#counter("requests_total", "Requests ended", ["route", "status", "outcome"]);
+  readonly #requests = this.#counter("requests_total", "Requests ended", [
+    "pool",
+    "route",
+    "status",
+    "outcome",
+  ]);
   readonly #faults = this.#counter("faults_total", "Requests that ended in a fault of the catalogue", [
     "code",
   ]);
@@ -42,13 +58,20 @@ export class Metrics {
     "reason",
   ]);
   readonly #retries = this.#counter("retries_total", "Attempts after a request's first", []);
-  readonly legFailures = this.#counter("leg_failures_total", "Legs that failed", ["engine", "role", "kind"]);
+  readonly #legFailures = this.#counter("leg_failures_total", "Legs that failed", [
+    "pool",
+    "engine",
+    "role",
+    "kind",
+  ]);
   readonly releases = this.#counter("release_legs_total", "Legs sent only to free a prefill's KV", []);
   readonly linkChecks = this.#counter("link_checks_total", "Checks of a link", ["result"]);
   readonly #promptTokens = this.#counter("prompt_tokens_total", "Prompt tokens of finished prefills", [
+    "pool",
     "engine",
   ]);
   readonly #cachedTokens = this.#counter("cached_tokens_total", "Those that the engine had cached", [
+    "pool",
     "engine",
   ]);
   readonly #queue = this.#histogram("queue_seconds", "Time waiting for admission or an engine");
@@ -59,10 +82,10 @@ export class Metrics {
   );
   readonly #total = this.#histogram("request_seconds", "Time from arrival to the end of an admitted request");
 
-  readonly #engines: readonly EngineState[];
+  readonly #pools: LiveState["pools"];
 
-  constructor({ engines, links, admission, budgets, log }: LiveState) {
-    this.#engines = engines;
+  constructor({ pools, admission, budgets, log }: LiveState) {
+    this.#pools = pools;
     this.#gauge("requests_in_flight", "Requests admitted and not ended", () => admission.inFlight);
     this.#gauge("requests_queued", "Requests waiting for admission or an engine", () => admission.queued);
     new Counter({
@@ -73,28 +96,31 @@ export class Metrics {
       },
     });
     this.#gauge("held_bytes", "Bytes of bodies and replies held", () =>
-      budgets.reduce((sum, { held }) => sum + held, 0),
+      budgets.reduce((sum, { buffered }) => sum + buffered, 0),
     );
+    this.#seriesGauge("pool_ready", "1 while the pool can serve", [], ({ name, isReady }) => [
+      [{ pool: name }, Number(isReady())],
+    ]);
     this.#engineGauge("engine_up", "1 while the engine can take work", (named) =>
       Number(named.some(({ usable }) => usable)),
     );
     this.#engineGauge("engine_draining", "1 while the engine finishes its work and gets no more", (named) =>
-      Number(named.every(({ isDraining }) => isDraining)),
+      Number(named.every(({ health }) => health.isDraining)),
     );
     this.#engineGauge("engine_stalled", "1 while the engine has work and makes no progress", (named) =>
       Number(named.some(({ isStalled }) => isStalled)),
     );
     this.#engineGauge("engine_load", "Legs open on or promised to the engine", (named) =>
-      named.reduce((sum, { load }) => sum + load, 0),
+      named.reduce((sum, { claims }) => sum + claims.legs, 0),
     );
     this.#engineGauge("engine_detached_legs", "Legs with no caller waiting", (named) =>
-      named.reduce((sum, { detachedLegs }) => sum + detachedLegs, 0),
+      named.reduce((sum, { claims }) => sum + claims.detachedLegs, 0),
     );
     this.#seriesGauge(
       "engine_block_size_tokens",
       "Tokens per KV block",
       ["engine", "role", "source", "bound"],
-      () =>
+      ({ engines }) =>
         engines.flatMap(({ name, role, blockSize: { best } }) => {
           if (!best) return [];
           const { min, max, source } = best;
@@ -108,7 +134,7 @@ export class Metrics {
       "link_state",
       "1 for the state of each checked link",
       ["prefill", "decode", "state"],
-      () =>
+      ({ links }) =>
         links.all().flatMap((link): Series[] => {
           const state = links.stateOf(link);
           return state ? [[{ prefill: link.prefill.name, decode: link.decode.name, state }, 1]] : [];
@@ -122,32 +148,45 @@ export class Metrics {
 
   observe(record: RequestRecord): void {
     const { route, status = 0, outcome, fallback, attempts } = record;
-    this.#requests.inc({ route, status, outcome });
+    const pool = attempts.at(-1)?.pool;
+    this.#requests.inc(inPool(pool, { route, status, outcome }));
     if (outcome in catalogue) this.#faults.inc({ code: outcome });
     if (fallback) this.#fallbacks.inc({ reason: fallback });
     if (attempts.length > 1) this.#retries.inc(attempts.length - 1);
-    for (const { prefill_ms } of attempts)
-      if (prefill_ms !== undefined) this.#prefill.observe(prefill_ms / 1000);
-    if (record.first_token_ms !== undefined) this.#firstToken.observe(record.first_token_ms / 1000);
+    for (const { pool, prefill_ms } of attempts)
+      if (prefill_ms !== undefined) this.#prefill.observe(inPool(pool, {}), prefill_ms / 1000);
+    if (record.first_token_ms !== undefined)
+      this.#firstToken.observe(inPool(pool, {}), record.first_token_ms / 1000);
     if (record.queue_ms === undefined) return;
-    this.#queue.observe(record.queue_ms / 1000);
-    this.#total.observe((record.total_ms ?? 0) / 1000);
+    this.#queue.observe(inPool(pool, {}), record.queue_ms / 1000);
+    this.#total.observe(inPool(pool, {}), (record.total_ms ?? 0) / 1000);
   }
 
   /** Apart from `observe`, because a prefill engine may have left by the time that a stream ends. */
-  countTokens({ prefill: engine = "", prompt_tokens, cached_tokens }: AttemptRecord): void {
-    if (prompt_tokens) this.#promptTokens.inc({ engine }, prompt_tokens);
-    if (cached_tokens) this.#cachedTokens.inc({ engine }, cached_tokens);
+  countTokens(
+    pool: string | undefined,
+    engine: string,
+    usage: { promptTokens: number | undefined; cachedTokens: number | undefined },
+  ): void {
+    if (usage.promptTokens) this.#promptTokens.inc(inPool(pool, { engine }), usage.promptTokens);
+    if (usage.cachedTokens) this.#cachedTokens.inc(inPool(pool, { engine }), usage.cachedTokens);
+  }
+
+  countLegFailure(pool: string | undefined, { name: engine, role }: EngineState, kind: string): void {
+    this.#legFailures.inc(inPool(pool, { engine, role, kind }));
   }
 
   /** Removes the counts of an engine that has left, unless a replacement carries on under its name. */
-  async forget({ name, role }: EngineState): Promise<void> {
-    const { values } = await this.legFailures.get();
-    if (this.#engines.some((engine) => engine.name === name && engine.role === role)) return;
+  async forget(pool: string | undefined, { name, role }: EngineState): Promise<void> {
+    const { values } = await this.#legFailures.get();
+    const engines = this.#pools().flatMap(({ label, engines }) => (label === pool ? engines : []));
+    if (engines.some((engine) => engine.name === name && engine.role === role)) return;
     for (const { labels } of values)
-      if (labels.engine === name && labels.role === role) this.legFailures.remove(labels);
+      if (labels.pool === pool && labels.engine === name && labels.role === role)
+        this.#legFailures.remove(labels);
     if (role !== "prefill") return;
-    for (const counter of [this.#promptTokens, this.#cachedTokens]) counter.remove({ engine: name });
+    for (const counter of [this.#promptTokens, this.#cachedTokens])
+      counter.remove(inPool(pool, { engine: name }));
   }
 
   #options(name: string, help: string) {
@@ -159,33 +198,40 @@ export class Metrics {
   }
 
   #histogram(name: string, help: string): Histogram {
-    return new Histogram({ ...this.#options(name, help), buckets: seconds });
+    const histogram = new Histogram<string>({
+      ...this.#options(name, help),
+      labelNames: ["pool"],
+      buckets: seconds,
+    });
+    // A rate needs the series to exist before the first request.
+    histogram.zero({});
+    return histogram;
   }
 
   #gauge(name: string, help: string, read: () => number): void {
     const gauge: Gauge = new Gauge({ ...this.#options(name, help), collect: () => gauge.set(read()) });
   }
 
-  #seriesGauge(name: string, help: string, labelNames: string[], read: () => Series[]): void {
+  #seriesGauge(name: string, help: string, labelNames: string[], read: (pool: PoolState) => Series[]): void {
     const collect = () => {
       gauge.reset();
-      for (const [labels, value] of read()) gauge.set(labels, value);
+      for (const pool of this.#pools())
+        for (const [labels, value] of read(pool)) gauge.set(inPool(pool.label, labels), value);
     };
-    const gauge: Gauge = new Gauge({ ...this.#options(name, help), labelNames, collect });
+    const gauge: Gauge = new Gauge({
+      ...this.#options(name, help),
+      labelNames: ["pool", ...labelNames],
+      collect,
+    });
   }
 
   /** An engine and its replacement may share a name, and so a series: `read` gets all that do. */
   #engineGauge(name: string, help: string, read: (named: readonly EngineState[]) => number): void {
-    this.#seriesGauge(name, help, ["engine", "role"], () => {
-      const series = new Map<string, [EngineState, ...EngineState[]]>();
-      for (const engine of this.#engines) {
-        const labels = `${engine.role} ${engine.name}`;
-        series.set(labels, [engine, ...(series.get(labels) ?? [])]);
-      }
-      return Array.from(series.values(), (named) => [
-        { engine: named[0].name, role: named[0].role },
-        read(named),
-      ]);
-    });
+    this.#seriesGauge(name, help, ["engine", "role"], ({ engines }) =>
+      Array.from(Map.groupBy(engines, ({ role, name }) => `${role} ${name}`).values(), (named) => {
+        const { name: engine, role } = named[0] as EngineState;
+        return [{ engine, role }, read(named)];
+      }),
+    );
   }
 }

@@ -3,9 +3,12 @@
 
 export interface AttemptRecord {
   engine_request_id: string;
+  /** Absent for the pool of the top-level settings. */
+  pool?: string | undefined;
   prefill?: string;
   prefill_rank?: number;
   prefill_url?: string;
+  /** The engine that answers, also where it is a plain one. */
   decode?: string;
   decode_rank?: number;
   decode_url?: string;

@@ -1,3 +1,5 @@
+// The log's form on a terminal.
+
 import { prettyFactory } from "pino-pretty";
 import type { AttemptRecord, RequestRecord } from "./record.ts";
 
@@ -11,6 +13,7 @@ function describeEngine(name: string | undefined, advertised: object = {}): stri
 }
 
 function describeAttempt({
+  pool,
   prefill,
   decode,
   advertised,

@@ -81,9 +81,9 @@ export class OtlpTracing implements Tracing {
     this.#tracer = this.#provider.getTracer("pd-proxy");
   }
 
-  startRequest(method: string, record: RequestRecord, headers: TraceHeaders): () => void {
-    const span = this.#start(`${method} ${record.route}`, SpanKind.SERVER, parentIn(headers), headers);
-    return () => {
+  startRequest(method: string, route: string, headers: TraceHeaders): (record: RequestRecord) => void {
+    const span = this.#start(`${method} ${route}`, SpanKind.SERVER, parentIn(headers), headers);
+    return (record) => {
       const { status = 0, outcome } = record;
       span.setAttributes({
         "http.request.method": method,
@@ -92,6 +92,7 @@ export class OtlpTracing implements Tracing {
         "client.address": record.client_address,
         "pd_proxy.request_id": record.request_id,
         "pd_proxy.outcome": outcome,
+        "pd_proxy.pool": record.attempts.at(-1)?.pool,
         "pd_proxy.stream": record.stream,
         "pd_proxy.fallback": record.fallback,
         "pd_proxy.attempts": record.attempts.length,

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { ByteBudget } from "../../src/api/byte-budget.ts";
 import { openAi } from "../../src/api/dialect.ts";
 import { EventFramer, readEvents } from "../../src/api/events.ts";
-import { plainReader } from "../../src/exchange/reader.ts";
+import { plainReader } from "../../src/api/replies.ts";
 
 const reader = plainReader(openAi);
 
@@ -24,7 +24,7 @@ test("however a stream is cut into chunks, whole events come out, byte for byte 
         events.filter((_, index) => events.slice(0, index + 1).join("").length <= at).join(""),
       );
     }
-    expect(budget.held).toBe(0);
+    expect(budget.buffered).toBe(0);
   };
   const sizes = fc.array(fc.integer({ min: 1, max: 40 }), { minLength: 1 });
   await fc.assert(

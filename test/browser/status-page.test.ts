@@ -4,7 +4,7 @@ import { afterAll, beforeAll, expect } from "vitest";
 import { startWatched } from "../discovery/support.ts";
 import { ask, chat } from "../support/client.ts";
 import { launch, until } from "../support/command.ts";
-import { replyWith } from "../support/mischief.ts";
+import { replyWith } from "../support/injected-faults.ts";
 import { startEngine, test } from "../support/stack.ts";
 import { launchChromium } from "./chromium.ts";
 

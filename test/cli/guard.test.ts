@@ -3,8 +3,8 @@ import { validateKvTransferParams } from "../../src/index.ts";
 import { answerTo } from "../../src/simulator/model.ts";
 import { ask, askThenLeave, chat, requestTo } from "../support/client.ts";
 import { startProxy, until } from "../support/command.ts";
+import { replyWith } from "../support/injected-faults.ts";
 import { damagedLegs } from "../support/legs.ts";
-import { replyWith } from "../support/mischief.ts";
 import { startEngine, test } from "../support/stack.ts";
 import { pathsOf, testedVariants } from "../support/variants.ts";
 

@@ -3,7 +3,7 @@ import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { askThenLeave, chat, open, read } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { replyWith } from "../support/mischief.ts";
+import { replyWith } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 const streamed = chat("Hi", { stream: true });

@@ -12,7 +12,7 @@ test.for([
   "--connector moriio --registration-port 1 --registration-allow 192.0.2.0/24 --registration-allow ::1",
   "--prefill-dns p:1 9000 --decode-selector app=vllm,role!=prefill",
 ])("%s may start with no engines", async (line) => {
-  expect((await load(line)).listings).toEqual([]);
+  expect((await load(line)).pools[0].listings).toEqual([]);
 });
 
 test.for([

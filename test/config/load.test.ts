@@ -7,11 +7,10 @@ import { settings as table } from "../../src/config/settings.ts";
 import { root } from "../support/command.ts";
 
 async function load(line, environment = {}) {
-  const { settings, listings, connector } = await loadServing(
-    table,
-    line.split(" ").filter(Boolean),
-    environment,
-  );
+  const {
+    settings,
+    pools: [{ listings, connector }],
+  } = await loadServing(table, line.split(" ").filter(Boolean), environment);
   return { ...settings, ...buildFleet(listings, connector) };
 }
 

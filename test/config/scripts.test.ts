@@ -7,7 +7,9 @@ import { startEngine, test } from "../support/stack.ts";
 
 const load = (line, environment = {}) => loadServing(table, line.split(" ").filter(Boolean), environment);
 const enginesOf = async (...args) =>
-  (await load(...args)).listings.map(({ role, entry }) => `${role} ${entry.url.slice("http://".length)}`);
+  (await load(...args)).pools[0].listings.map(
+    ({ role, entry }) => `${role} ${entry.url.slice("http://".length)}`,
+  );
 
 test.for([
   [

@@ -5,7 +5,7 @@ import OpenAI from "openai";
 import { describe, expect, test } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { requestTo } from "../support/client.ts";
-import { once } from "../support/mischief.ts";
+import { once } from "../support/injected-faults.ts";
 import { pathsOf } from "../support/variants.ts";
 
 export function apiSuite(stackOf, { connector, mode, refuses }) {

@@ -4,15 +4,13 @@ import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { ask as askAt, chat, requestTo } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { once, replyWith, silence, withParams } from "../support/mischief.ts";
+import { once, replyWith, silence, withParams } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 describe.concurrent("ascend", () => {
   const connector = "ascend";
 
-  test("3, 4, 6: sound parameters go on unchanged, broken ones never, and none means none", async ({
-    start,
-  }) => {
+  test("sound parameters go on unchanged, broken ones never, and none means none", async ({ start }) => {
     const { prefill, decode, ask, proxy } = await start({ connector });
     const old = {
       remote_block_ids: [3, 4],
@@ -44,7 +42,7 @@ describe.concurrent("ascend", () => {
     await until(() => proxy.log().some(({ msg }) => msg.includes("MooncakeConnectorV1")));
   });
 
-  test("10: a recomputed answer is run again or reported, and never looks complete", async ({ start }) => {
+  test("a recomputed answer is run again or reported, and never looks complete", async ({ start }) => {
     const { decode, ask } = await start({ connector });
     decode.misbehave = once({ recomputeAt: 4 });
     expect((await ask(chat())).text).toBe(answerTo(chat()));
@@ -68,9 +66,7 @@ describe.concurrent("ascend", () => {
     expect((await ask(chat("Hi", { stop: "recomputed" }))).isComplete).toBe(true);
   });
 
-  test("11: an engine that answers a failed transfer with wrong text is named at start", async ({
-    start,
-  }) => {
+  test("an engine that answers a failed transfer with wrong text is named at start", async ({ start }) => {
     const { proxy } = await start({ connector, engine: { version: "0.18.0" } });
     await until(() => proxy.log().some(({ msg }) => msg.includes("status 200 and wrong text")));
   });
@@ -90,9 +86,7 @@ describe.concurrent("ascend-layerwise", () => {
     future: [1],
   });
 
-  test("3, 7, 8: only its own URL takes a callback, which needs no key and starts one prefill", async ({
-    start,
-  }) => {
+  test("only its own URL takes a callback, which needs no key and starts one prefill", async ({ start }) => {
     const { prefill, decode, ask, proxy } = await start({
       connector,
       flags: ["--api-key", "k", "--first-token-timeout", "2"],
@@ -116,7 +110,7 @@ describe.concurrent("ascend-layerwise", () => {
     expect(JSON.stringify([reply.raw, proxy.log()])).not.toContain(url.split("/").at(-1));
   });
 
-  test("8: no callback, or a failed prefill, closes the decode leg and is reported", async ({ start }) => {
+  test("no callback, or a failed prefill, closes the decode leg and is reported", async ({ start }) => {
     const stack = await start({ connector, flags: ["--first-token-timeout", "0.4"] });
     stack.prefill.misbehave = () => replyWith(500, {});
     expect((await stack.ask(chat())).error.message).toContain("prefill-0");
@@ -131,7 +125,7 @@ describe.concurrent("ascend-layerwise", () => {
   test.for([
     [["--host", "0.0.0.0"], /^http:\/\/127\.0\.0\.1:\d+\/v1\/metaserver\/[\w-]{32}$/],
     [["--callback-url", "[::1]:9/pd"], /^http:\/\/\[::1\]:9\/pd\/v1\/metaserver\//],
-  ])("7: with %j the callback URL is one that the engine can dial", async ([flags, pattern], { start }) => {
+  ])("with %j the callback URL is one that the engine can dial", async ([flags, pattern], { start }) => {
     const { decode, ask } = await start({ connector, flags });
     decode.misbehave = () => replyWith(400, {});
     await ask(chat());

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
 import { chat } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { replyWith } from "../support/mischief.ts";
+import { replyWith } from "../support/injected-faults.ts";
 import { expectAnswers, questions, test } from "../support/stack.ts";
 
 /** A stack whose bootstrap server is behind one that can be slow, or reset the proxy's lookups. */

@@ -5,7 +5,7 @@ import { mooncake } from "../../src/connectors/mooncake.ts";
 import { answerTo } from "../../src/simulator/model.ts";
 import { ask, chat } from "../support/client.ts";
 import { freePort, startProxy, until } from "../support/command.ts";
-import { once, replyWith, silence } from "../support/mischief.ts";
+import { once, replyWith, silence } from "../support/injected-faults.ts";
 import { startEngine, test } from "../support/stack.ts";
 
 const connector = "mooncake";
@@ -30,7 +30,7 @@ describe.concurrent("Mooncake", () => {
     expect((await ask(proxy.url, chat())).text).toBe(answerTo(chat()));
   });
 
-  test("1, 2: each leg has exactly its keys, and each attempt a fresh transfer id", async ({ start }) => {
+  test("each leg has exactly its keys, and each attempt a fresh transfer id", async ({ start }) => {
     const { prefill, decode, ask } = await start({ connector });
     prefill.misbehave = once(replyWith(500, {}));
     await ask(chat());
@@ -49,9 +49,7 @@ describe.concurrent("Mooncake", () => {
     ]);
   });
 
-  test("3: the rank header and the engine id come from one /query entry, in round robin", async ({
-    start,
-  }) => {
+  test("the rank header and the engine id come from one /query entry, in round robin", async ({ start }) => {
     const stack = await start({
       connector,
       prefills: 2,
@@ -73,9 +71,11 @@ describe.concurrent("Mooncake", () => {
     { 0: { engine_id: "" } },
     { 0: { engine_id: [1] } },
     { x: { engine_id: "a" } },
-  ])("4: a /query of %j is not ready", (reply) => expect(mooncake.lookup.read(reply)).toBeUndefined());
+  ])("a /query of %j is not ready", (reply) =>
+    expect(mooncake.deployment.lookup.read(reply)).toBeUndefined(),
+  );
 
-  test("4: a missing bootstrap server is named in /ready, and is waited for", async ({ own }) => {
+  test("a missing bootstrap server is named in /ready, and is waited for", async ({ own }) => {
     const [prefill, decode] = await Promise.all(
       ["prefill", "decode"].map((role) => own(startEngine({ connector, role }))),
     );
@@ -91,7 +91,7 @@ describe.concurrent("Mooncake", () => {
     expect((await ask(proxy.url, chat())).text).toBe(answerTo(chat()));
   });
 
-  test("4: a restart between two health checks sends no request to the old engine id", async ({ start }) => {
+  test("a restart between two health checks sends no request to the old engine id", async ({ start }) => {
     const stack = await start({ connector });
     for (let restart = 0; restart < 5; restart++) {
       stack.prefill.kill();
@@ -103,7 +103,7 @@ describe.concurrent("Mooncake", () => {
     expect(stack.decode.legs).toHaveLength(5);
   });
 
-  test("5: an IPv6 bootstrap address has brackets", async ({ start }) => {
+  test("an IPv6 bootstrap address has brackets", async ({ start }) => {
     const stack = await start({ connector, engine: { host: "::1" }, flags: ["--host", "::1"] });
     expect((await stack.ask(chat())).text).toBe(answerTo(chat()));
     expect(stack.decode.legs[0].params.remote_bootstrap_addr).toBe(
@@ -111,7 +111,7 @@ describe.concurrent("Mooncake", () => {
     );
   });
 
-  test("6: a prefill that stopped gets a decode leg without parameters, and a failed one gets none", async ({
+  test("a prefill that stopped gets a decode leg without parameters, and a failed one gets none", async ({
     start,
   }) => {
     const { prefill, decode, ask } = await start({ connector });
@@ -120,19 +120,19 @@ describe.concurrent("Mooncake", () => {
       text: answerTo(chat()),
       headers: { "x-pd-fallback": "prefill_stopped" },
     });
-    for (const mischief of [
+    for (const injected of [
       finishing("abort"),
       finishing(null),
       replyWith(500, {}),
       replyWith(200, "<html>"),
     ]) {
-      prefill.misbehave = () => mischief;
+      prefill.misbehave = () => injected;
       expect((await ask(chat())).status).toBe(502);
     }
     expect(decode.legs.map(({ params }) => params)).toEqual([undefined]);
   });
 
-  test("9: a silent decode engine gives a 504 that names VLLM_HOST_IP, with the addresses in the log only", async ({
+  test("a silent decode engine gives a 504 that names VLLM_HOST_IP, with the addresses in the log only", async ({
     start,
   }) => {
     const { decode, prefill, proxy, ask } = await start({
@@ -151,7 +151,7 @@ describe.concurrent("Mooncake", () => {
   });
 
   test.for([undefined, "callers-key"])(
-    "11, 12: an answer that cannot fit gets no parameters, and its KV is released (key %s)",
+    "an answer that cannot fit gets no parameters, and its KV is released (key %s)",
     async (apiKey, { start }) => {
       const stack = await start({ connector, engine: { contextLength: 100, apiKey } });
       const options = { headers: { authorization: `Bearer ${apiKey}` } };
@@ -165,7 +165,7 @@ describe.concurrent("Mooncake", () => {
     },
   );
 
-  test("11: fields that the prefill engine never sees are checked first", async ({ start }) => {
+  test("fields that the prefill engine never sees are checked first", async ({ start }) => {
     const stack = await start({ connector });
     for (const fields of [
       { max_tokens: 0 },
@@ -183,7 +183,7 @@ describe.concurrent("Mooncake", () => {
     expect(stack.legs()).toEqual([]);
   });
 
-  test("13: the decode engine's status and content type are passed on", async ({ start }) => {
+  test("the decode engine's status and content type are passed on", async ({ start }) => {
     const { decode, ask } = await start({ connector });
     expect((await ask(chat("Hi", { stream: true }))).headers["content-type"]).toBe(
       "text/event-stream; charset=utf-8",

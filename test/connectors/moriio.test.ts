@@ -4,7 +4,7 @@ import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { chat } from "../support/client.ts";
 import { startProxy, until } from "../support/command.ts";
-import { replyWith, silence, withParams } from "../support/mischief.ts";
+import { replyWith, silence, withParams } from "../support/injected-faults.ts";
 import { startEngine, test } from "../support/stack.ts";
 
 const connector = "moriio";
@@ -15,7 +15,7 @@ const addressOf = ({ host, ports }) => ({
 });
 
 describe.concurrent.each(["write", "read"])("MoRIIO %s", (mode) => {
-  test("1, 3, 4, 5: each leg describes the other engine, under our own id", async ({ start }) => {
+  test("each leg describes the other engine, under our own id", async ({ start }) => {
     const { prefill, decode, ask } = await start({ connector, mode, decode: { host: "::1" } });
     const theirs = `___prefill_addr_host:x___decode_addr_host:y_${"a".repeat(32)}`;
     expect(
@@ -43,12 +43,13 @@ describe.concurrent.each(["write", "read"])("MoRIIO %s", (mode) => {
     expect(JSON.stringify([first.headers, first.body, second.headers, second.body])).not.toContain("_addr_");
   });
 
-  test("6: remote_dp_rank is the prefill's rank header, whichever rank decodes", async ({ start }) => {
+  test("remote_dp_rank is the prefill's rank header, whichever rank decodes", async ({ start }) => {
     const { prefill, decode, ask } = await start({
       connector,
       mode,
       prefill: { ranks: 3 },
       decode: { ranks: 2 },
+      flags: ["--policy", "round_robin"],
     });
     for (let turn = 0; turn < 6; turn++) expect((await ask(chat())).text).toBe(answerTo(chat()));
     const ranks = ({ legs }) => legs.map(({ headers }) => Number(headers["x-data-parallel-rank"]));
@@ -57,7 +58,7 @@ describe.concurrent.each(["write", "read"])("MoRIIO %s", (mode) => {
     expect(decode.legs.map(({ params }) => params.remote_dp_rank)).toEqual(ranks(prefill));
   });
 
-  test("7: remote_hosts goes with the ranks per node", async ({ start }) => {
+  test("remote_hosts goes with the ranks per node", async ({ start }) => {
     const words = (engine) => [
       ...engine.words,
       ...(engine.options.role === "decode" ? ["remote_hosts=127.0.0.1,127.0.0.2"] : []),
@@ -71,14 +72,14 @@ describe.concurrent.each(["write", "read"])("MoRIIO %s", (mode) => {
     });
   });
 
-  test("8: the reply's address outranks a default", async ({ start }) => {
+  test("the reply's address outranks a default", async ({ start }) => {
     const words = (engine) => (engine.options.role === "prefill" ? [engine.url] : engine.words);
     const { prefill, decode, ask } = await start({ connector, mode, words });
     expect((await ask(chat())).text).toBe(answerTo(chat()));
     expect(decode.legs[0].params).toMatchObject(addressOf(prefill));
   });
 
-  test("8: a configured address outranks the reply's, and the disagreement is logged", async ({ start }) => {
+  test("a configured address outranks the reply's, and the disagreement is logged", async ({ start }) => {
     const { prefill, proxy, ask } = await start({
       connector,
       mode,
@@ -91,7 +92,7 @@ describe.concurrent.each(["write", "read"])("MoRIIO %s", (mode) => {
     );
   });
 
-  test("8, 10, 12: a failed or malformed prefill fails the request, with no fallback", async ({ start }) => {
+  test("a failed or malformed prefill fails the request, with no fallback", async ({ start }) => {
     const { prefill, decode, ask } = await start({ connector, mode });
     const changes = [
       null,
@@ -117,19 +118,19 @@ describe.concurrent.each(["write", "read"])("MoRIIO %s", (mode) => {
     expect(decode.seen).toEqual([]);
   });
 
-  test("12: the wait for the first token is bounded", async ({ start }) => {
+  test("the wait for the first token is bounded", async ({ start }) => {
     const { decode, ask } = await start({ connector, mode, flags: ["--first-token-timeout", "0.5"] });
     decode.misbehave = () => silence;
     expect((await ask(chat("Hi", { stream: true }))).error.message).toContain("remote_notify_port");
   });
 });
 
-test("8: engines in read mode answer rightly behind a proxy set to write", async ({ start }) => {
+test("engines in read mode answer rightly behind a proxy set to write", async ({ start }) => {
   const { ask } = await start({ connector, mode: "write", engine: { mode: "read" } });
   expect((await ask(chat())).text).toBe(answerTo(chat()));
 });
 
-test("13: an engine gets no request until its /health passes", async ({ own }) => {
+test("an engine gets no request until its /health passes", async ({ own }) => {
   const [prefill, decode] = await Promise.all(
     ["prefill", "decode"].map((role) => own(startEngine({ connector, role }))),
   );

@@ -2,19 +2,18 @@
 
 import { describe, expect, vi } from "vitest";
 import { parseEngineAddress } from "../../src/address.ts";
+import { systemClock } from "../../src/clock.ts";
 import { mooncake } from "../../src/connectors/mooncake.ts";
 import { nixl } from "../../src/connectors/nixl.ts";
 import { warnIfUnreachable } from "../../src/fleet/advertised.ts";
 import { Engine } from "../../src/fleet/engine.ts";
 import { answerTo } from "../../src/simulator/model.ts";
 import { chat } from "../support/client.ts";
-import { once, replyWith, reset, silence, withParams } from "../support/mischief.ts";
+import { once, replyWith, reset, silence, withParams } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 describe.concurrent("NIXL", () => {
-  test("1, 3: the decode leg waits for the whole reply, and carries its object unchanged", async ({
-    start,
-  }) => {
+  test("the decode leg waits for the whole reply, and carries its object unchanged", async ({ start }) => {
     const { prefill, decode, ask } = await start();
     const params = `{"do_remote_prefill": true,"remote_block_ids":[[1],[]],"remote_engine_id":"e","remote_request_id":"r",
       "remote_host":"h","remote_port":"5600","tp_size":2,"future":18446744073709551615,"at":1.0}`;
@@ -34,7 +33,7 @@ describe.concurrent("NIXL", () => {
     expect(decode.legs[0].raw.toString()).toContain(params);
   });
 
-  test("2, 4: invalid or null parameters fail the attempt, and nothing reaches the decode engine", async ({
+  test("invalid or null parameters fail the attempt, and nothing reaches the decode engine", async ({
     start,
   }) => {
     const { prefill, decode, ask } = await start();
@@ -63,7 +62,7 @@ describe.concurrent("NIXL", () => {
     expect(decode.legs).toEqual([]);
   });
 
-  test("4: null parameters after an early stop lead to a request without any", async ({ start }) => {
+  test("null parameters after an early stop lead to a request without any", async ({ start }) => {
     const { prefill, decode, ask } = await start();
     prefill.misbehave = () =>
       replyWith(200, { choices: [{ finish_reason: "stop" }], kv_transfer_params: null });
@@ -71,7 +70,7 @@ describe.concurrent("NIXL", () => {
     expect(decode.legs[0].body).toEqual(chat());
   });
 
-  test("5, 9: a retry starts with a new prefill, under a new id without commas", async ({ start }) => {
+  test("a retry starts with a new prefill, under a new id without commas", async ({ start }) => {
     const { prefill, decode, ask } = await start();
     decode.misbehave = once(reset);
     expect((await ask(chat(), { headers: { "x-request-id": "a,b" } })).text).toBe(answerTo(chat()));
@@ -81,7 +80,7 @@ describe.concurrent("NIXL", () => {
     expect(ids.join("")).not.toContain(",");
   });
 
-  test("6: parameters older than the lease are never sent", async ({ start }) => {
+  test("parameters older than the lease are never sent", async ({ start }) => {
     // The lease is shorter than it takes to send a leg at all.
     const { decode, ask } = await start({
       flags: ["--kv-hold-timeout", "0.001"],
@@ -94,7 +93,7 @@ describe.concurrent("NIXL", () => {
     expect(decode.legs.filter(({ params }) => !params)).toHaveLength(alone.length);
   });
 
-  test("11: the wait for the first token is bounded", async ({ start }) => {
+  test("the wait for the first token is bounded", async ({ start }) => {
     const { decode, ask } = await start({ flags: ["--first-token-timeout", "0.5"] });
     decode.misbehave = () => silence;
     expect((await ask(chat("Hi", { stream: true }))).error.message).toContain("VLLM_NIXL_SIDE_CHANNEL_HOST");
@@ -111,7 +110,10 @@ describe.concurrent("NIXL", () => {
     ([, connector, known, peerHost, warnings]) => {
       const logger = { warn: vi.fn() };
       const engine = (role, host) =>
-        new Engine({ name: role, role, address: parseEngineAddress(host), settings: {} }, { logger });
+        new Engine(
+          { name: role, role, address: parseEngineAddress(host), settings: {} },
+          { clock: systemClock, logger: { child: () => logger } },
+        );
       const fleet = [engine("prefill", "192.0.2.1"), engine("decode", peerHost)];
       Object.assign(fleet[0].ranks[0], known);
       for (const _ of fleet) warnIfUnreachable(connector, fleet[0], fleet);

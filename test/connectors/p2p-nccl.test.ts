@@ -5,13 +5,13 @@ import { validateKvTransferParams } from "../../src/index.ts";
 import { answerTo } from "../../src/simulator/model.ts";
 import { chat } from "../support/client.ts";
 import { runToEnd, startProxy, until } from "../support/command.ts";
-import { once, replyWith, streamOf } from "../support/mischief.ts";
+import { once, replyWith, streamOf } from "../support/injected-faults.ts";
 import { startEngine, test } from "../support/stack.ts";
 
 const connector = "p2p-nccl";
 
 describe.concurrent("P2P NCCL", () => {
-  test("1, 2: both legs carry the addresses in an id that no caller sets or sees", async ({ start }) => {
+  test("both legs carry the addresses in an id that no caller sets or sees", async ({ start }) => {
     const { prefill, decode, ask } = await start({ connector });
     const reply = await ask(chat("Hi", { stream: true }), { headers: { "x-request-id": "mine:1___" } });
     const id = prefill.legs[0].headers["x-request-id"];
@@ -29,12 +29,10 @@ describe.concurrent("P2P NCCL", () => {
     }
   });
 
-  test("4, 5: a failed prefill never reaches the decode engine, and a retry starts over", async ({
-    start,
-  }) => {
+  test("a failed prefill never reaches the decode engine, and a retry starts over", async ({ start }) => {
     const stack = await start({ connector, decodes: 2 });
-    for (const mischief of [replyWith(500, {}), replyWith(200, {}), streamOf('data: {"error":"x"}\n\n')]) {
-      stack.prefill.misbehave = once(mischief);
+    for (const injected of [replyWith(500, {}), replyWith(200, {}), streamOf('data: {"error":"x"}\n\n')]) {
+      stack.prefill.misbehave = once(injected);
       expect((await stack.ask(chat())).text).toBe(answerTo(chat()));
     }
     const ids = (engines) =>
@@ -57,7 +55,7 @@ describe.concurrent("P2P NCCL", () => {
     await stack.expectAtRest();
   });
 
-  test("10: an IPv6 or missing ZMQ address is refused with its remedy", async () => {
+  test("an IPv6 or missing ZMQ address is refused with its remedy", async () => {
     const { code, stderr } = await runToEnd(
       `--connector P2P-NCCL --prefill [::1]:1 remote_port=2 --decode 127.0.0.1:3`.split(" "),
     );
@@ -76,7 +74,7 @@ describe.concurrent("P2P NCCL", () => {
     ["0.15.1", "engine is out.*every P2P NCCL request hangs"],
     ["0.22.1", "VLLM_DISABLE_REQUEST_ID_RANDOMIZATION=1"],
     ["0.24.0", "no P2pNcclConnector"],
-  ])("11: vLLM %s is diagnosed", async ([version, pattern], { own }) => {
+  ])("vLLM %s is diagnosed", async ([version, pattern], { own }) => {
     const { words } = await own(startEngine({ connector, role: "prefill", version }));
     const proxy = await own(
       startProxy(["--connector", connector, "--prefill", ...words, "--decode", ...words]),

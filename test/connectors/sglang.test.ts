@@ -4,16 +4,14 @@ import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { chat } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { once, replyWith, streamOf } from "../support/mischief.ts";
+import { once, replyWith, streamOf } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 const connector = "sglang";
 const path = "/generate";
 
 describe.concurrent("SGLang", () => {
-  test("1, 2, 5: both engines get the same body, with a fresh room and none of the caller's", async ({
-    start,
-  }) => {
+  test("both engines get the same body, with a fresh room and none of the caller's", async ({ start }) => {
     const { prefill, decode, ask } = await start({ connector, engine: { host: "::1" } });
     const mine = { bootstrap_host: "2.2.2.2", bootstrap_room: 0, rid: "r", routed_dp_rank: 3 };
     for (let turn = 0; turn < 8; turn++)
@@ -36,7 +34,7 @@ describe.concurrent("SGLang", () => {
       expect(String(body.bootstrap_room % 3)).toBe(headers["x-data-parallel-rank"]);
   });
 
-  test("3, 4, 9: a batch gets a room for each prompt, and several choices are refused", async ({ start }) => {
+  test("a batch gets a room for each prompt, and several choices are refused", async ({ start }) => {
     const stack = await start({ connector });
     for (const [request, size, to = path] of [
       [{ text: ["a", "b", "c"] }, 3],
@@ -58,7 +56,7 @@ describe.concurrent("SGLang", () => {
     expect(stack.decode.legs).toHaveLength(5);
   });
 
-  test("6: the prefill's reply is read to its end after the answer", async ({ start }) => {
+  test("the prefill's reply is read to its end after the answer", async ({ start }) => {
     const stack = await start({ connector });
     const held = [];
     stack.prefill.misbehave = () => ({ respond: (response) => held.push(response) });
@@ -70,7 +68,7 @@ describe.concurrent("SGLang", () => {
     await stack.expectAtRest();
   });
 
-  test("6, 7, 9: the first failure closes the other leg and is reported, and a retry sends both", async ({
+  test("the first failure closes the other leg and is reported, and a retry sends both", async ({
     start,
   }) => {
     const stack = await start({ connector });
@@ -88,7 +86,7 @@ describe.concurrent("SGLang", () => {
     await stack.expectAtRest();
   });
 
-  test("8: the prompt's logprobs come from the prefill engine, streamed or not, alone or in a batch", async ({
+  test("the prompt's logprobs come from the prefill engine, streamed or not, alone or in a batch", async ({
     start,
   }) => {
     const { ask } = await start({ connector });
@@ -103,7 +101,7 @@ describe.concurrent("SGLang", () => {
     }
   });
 
-  test("10: a slow health check is waited for, one at a time, and /server_info stays closed", async ({
+  test("a slow health check is waited for, one at a time, and /server_info stays closed", async ({
     start,
   }) => {
     const stack = await start({ connector });

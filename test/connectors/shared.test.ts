@@ -7,7 +7,7 @@ import { validateKvTransferParams } from "../../src/index.ts";
 import { answerTo } from "../../src/simulator/model.ts";
 import { askThenLeave, chat, chatPath } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { once } from "../support/mischief.ts";
+import { once } from "../support/injected-faults.ts";
 import { startStack } from "../support/stack.ts";
 import { testedVariants } from "../support/variants.ts";
 import { apiSuite } from "./api-suite.ts";
@@ -105,7 +105,7 @@ describe.each(testedVariants)("$label", ({ connector, mode, dispatch, refuses })
     }
   });
 
-  test("2: members that the proxy does not own arrive byte for byte", async () => {
+  test("members that the proxy does not own arrive byte for byte", async () => {
     const kept = [
       '"seed" : 18446744073709551615',
       '"top_p":1.0',
@@ -118,7 +118,7 @@ describe.each(testedVariants)("$label", ({ connector, mode, dispatch, refuses })
   });
 
   test.skipIf(isSglang)(
-    "5, 6: the prefill leg is one whole token that ends by length, and the decode leg is the caller's",
+    "the prefill leg is one whole token that ends by length, and the decode leg is the caller's",
     async () => {
       const shaping = {
         tools,
@@ -190,7 +190,7 @@ describe.each(testedVariants)("$label", ({ connector, mode, dispatch, refuses })
     ["several_prompts", "/v1/completions", { prompt: ["a", "b"] }],
     ["several_prompts", "/v1/completions", { prompt: [[1], [2]] }],
     ["several_prompts", "/v1/completions", { prompt: "a", prompt_embeds: "AAAA" }],
-  ])("8: %s is not split (%s)", async ([reason, path, request], { skip }) => {
+  ])("%s is not split (%s)", async ([reason, path, request], { skip }) => {
     // SGLang takes batches.
     if (isSglang && reason === "several_prompts") return skip();
     const counted = () => stack.proxy.metric("fallbacks_total", reason);

@@ -47,7 +47,7 @@ test.for([
 ])("%s engines advertise, in %s, the address at which the proxy calls them", async ([name, variable]) => {
   for (const hosts of [{}, { PREFILL_IP: "192.0.2.10", DECODE_IP: "192.0.2.20" }]) {
     const services = servicesOf(name, { MODEL: "model", ...hosts });
-    const { listings, connector } = await expectSound(services.proxy);
+    const [{ listings, connector }] = (await expectSound(services.proxy)).pools;
     expect([connector.name, listings.length]).toEqual([name, 2]);
     for (const { role, entry } of listings) {
       const { command, environment } = services[role];

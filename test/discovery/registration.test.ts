@@ -3,6 +3,7 @@ import { encode } from "@msgpack/msgpack";
 import * as fc from "fast-check";
 import { describe, expect } from "vitest";
 import { Dealer } from "zeromq";
+import { systemClock } from "../../src/clock.ts";
 import { registrationReader } from "../../src/connectors/registration.ts";
 import { RegistrationSource } from "../../src/fleet/discovery/registration.ts";
 import { runToEnd, until } from "../support/command.ts";
@@ -169,7 +170,7 @@ test("no more than 1024 engines can register", async ({ own }) => {
   };
   const read = registrationReader("p2p-nccl", "write");
   const options = { host: "127.0.0.1", port: 0, allowedNetworks: ["127.0.0.1"], ttlMs: 60_000, read, logger };
-  const source = await own(new RegistrationSource(options));
+  const source = await own(new RegistrationSource({ ...options, clock: systemClock }));
   // No fleet is behind it, so nothing calls these addresses.
   await source.start({
     offer({ length }) {

@@ -5,7 +5,7 @@ import { BlockSizeEvidence } from "../../src/fleet/block-size.ts";
 import { EngineMetrics } from "../../src/fleet/engine-metrics.ts";
 import { ask, chat } from "../support/client.ts";
 import { freePort, launch, runToEnd, startProxy, until } from "../support/command.ts";
-import { replyWith, withParams } from "../support/mischief.ts";
+import { replyWith, withParams } from "../support/injected-faults.ts";
 import { startEngine, test } from "../support/stack.ts";
 
 async function startPair(own, connector, both = {}, prefillOnly = {}, decodeOnly = {}) {

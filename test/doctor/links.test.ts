@@ -1,6 +1,5 @@
 // Link checks while the proxy serves.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect } from "vitest";
 import { compare } from "../../src/doctor/links/compare.ts";
 import { sourceOfKv } from "../../src/doctor/links/counters.ts";
@@ -8,7 +7,7 @@ import { EngineMetrics } from "../../src/fleet/engine-metrics.ts";
 import { answerTo } from "../../src/simulator/model.ts";
 import { chat } from "../support/client.ts";
 import { runToEnd, until } from "../support/command.ts";
-import { replyWith } from "../support/mischief.ts";
+import { replyWith } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 import { testedVariants } from "../support/variants.ts";
 
@@ -29,12 +28,10 @@ describe.concurrent("link checks", () => {
     "prove a sound link under $label, unless a check could freeze it",
     async (variant, { start }) => {
       const stack = await start({ ...variant, ...checked });
-      if (variant.connector === "p2p-nccl" || variant.mode === "read") {
-        await sleep(1000);
-        expect(stack.legs()).toEqual([]);
-        await stack.ask(chat());
-      }
+      const mayFreeze = variant.connector === "p2p-nccl" || variant.mode === "read";
+      if (mayFreeze) await stack.ask(chat());
       await waitFor(stack, "proven", 1);
+      expect(stack.legs().some(isCheck)).toBe(!mayFreeze);
       await stack.expectAtRest();
       expect(await stack.proxy.metric("requests_total", "check")).toBe(0);
     },
@@ -102,7 +99,11 @@ describe.concurrent("link checks", () => {
     const asked = ["unread", "read"].map((user) => stack.ask(chat("Hi", { stream: true, user })));
     for (const { error } of await Promise.all(asked)) expect(error.message).toContain("KV does not move");
     await until(() => held.read.destroyed, "the scheduled leg to close");
-    await sleep(200);
+    const onlyLegIsDetached = async () =>
+      (
+        await Promise.all(["load", "detached_legs"].map((gauge) => stack.proxy.metric(`engine_${gauge}`)))
+      ).join() === "1,1";
+    await until(onlyLegIsDetached);
     expect(held.unread.destroyed).toBe(false);
   });
 
@@ -153,23 +154,35 @@ describe.concurrent("link checks", () => {
   test("cover a fleet in P + D checks, and look again at an engine that restarts", async ({ start }) => {
     const stack = await start({ checksLinks: true, prefills: 5, decodes: 4, engine: { host: "127.0.0.6" } });
     await waitFor(stack, "proven", 9);
-    await sleep(600);
     const checks = () => stack.decodes.flatMap(({ legs }) => legs.filter(isCheck));
-    expect(checks()).toHaveLength(9);
     expect(new Set(checks().map(({ body }) => body.prompt)).size).toBe(9);
     stack.decode.kill();
     await until(async () => (await stack.proxy.metric("engine_up")) === 8);
+    const before = stack.decode.legs.length;
     await stack.decode.start();
-    await until(() => checks().length === 10);
+    await until(() => stack.decode.legs.length > before);
+    expect(checks()).toHaveLength(10);
   });
 
   test("take a decode engine's other links to be broken once two are, and spare it further checks", async ({
     start,
   }) => {
     const prepare = ({ decodes }) => (decodes[0].misbehave = ({ params }) => params && { kvLoad: "garbage" });
-    const stack = await start({ connector: "ascend", checksLinks: true, prefills: 6, decodes: 3, prepare });
-    await until(async () => (await stack.proxy.metric("link_checks_total")) >= 9);
-    await sleep(1000);
+    const stack = await start({
+      connector: "ascend",
+      checksLinks: true,
+      prefills: 6,
+      decodes: 3,
+      prepare,
+      flags: ["--admin-port", "0"],
+    });
+    const admin = stack.proxy.log().find(({ msg }) => msg === "admin listening").url;
+    const linksOfFirst = async () =>
+      (await (await fetch(`${admin}/admin/status`)).json()).links.map(([link]) => link);
+    await until(async () => (await linksOfFirst()).every((link) => link?.state === "broken"));
+    expect((await linksOfFirst()).flatMap(({ evidence }) => evidence)).toContain(
+      "the other links of one of its engines are broken",
+    );
     const replies = await Promise.all(Array.from({ length: 30 }, () => stack.ask(chat())));
     expect(new Set(replies.map(({ text }) => text))).toEqual(new Set([answerTo(chat())]));
   });
@@ -274,7 +287,6 @@ test("a proven link whose decode engine starts to recompute is found by its coun
   await until(async () => {
     const { text, headers } = await stack.ask(request);
     expect(text).toBe(answerTo(request));
-    await sleep(100);
     return headers["x-pd-fallback"] === "link_broken";
   }, "the link's verdict");
   expect(await count(stack, "broken")).toBe(1);

@@ -1,7 +1,7 @@
 import { describe, expect } from "vitest";
 import { askThenLeave, chat, open } from "../support/client.ts";
-import { until } from "../support/command.ts";
-import { once, silence } from "../support/mischief.ts";
+import { fastClock, until } from "../support/command.ts";
+import { once, silence } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 import { sequentialVariants } from "../support/variants.ts";
 
@@ -28,16 +28,17 @@ describe.concurrent.each(sequentialVariants)("a caller that leaves under $label"
   });
 
   test("between the legs has its KV released by a one-token leg", async ({ start }) => {
-    const stack = await start({ ...variant, decode: { pace: { tokenMs: 5 } } });
-    // The caller leaves as the prefill's reply is written, so which the proxy sees first is a race.
-    await until(async () => {
-      stack.forget();
-      const leave = askThenLeave(stack.proxy.url, long(true));
-      stack.prefill.misbehave = () => leave();
-      await until(() => stack.prefill.legs.length);
-      await stack.expectAtRest();
-      return stack.decode.legs[0]?.body.max_tokens === 1;
-    });
+    // A prefill leg outlives its caller by a moment, which the slow clock makes long.
+    const stack = await start({ ...variant, env: fastClock(0.05) });
+    stack.prefill.core.pause();
+    const leave = askThenLeave(stack.proxy.url, long(true));
+    await until(() => stack.prefill.legs.length);
+    leave();
+    await until(() => stack.proxy.metric("requests_total", "client_closed"));
+    stack.prefill.core.resume();
+    await until(() => stack.decode.legs.length);
+    await stack.expectAtRest();
+    expect(stack.decode.legs[0].body.max_tokens).toBe(1);
     const { kv_transfer_params, ...body } = stack.decode.legs[0].body;
     expect(stack.prefill.legs[0].body).toMatchObject(body);
     expect(kv_transfer_params.do_remote_prefill).toBe(true);

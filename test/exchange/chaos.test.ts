@@ -1,17 +1,15 @@
 import { expect, test } from "vitest";
 import { runChaos } from "../../bench/chaos/run.ts";
-import { testedVariants } from "../support/variants.ts";
+import { mixedPools, testedVariants } from "../support/variants.ts";
 
-// Leases last 1.5 s here, so the runs go one at a time: a starved simulator would use up their margin.
-test.for(testedVariants)(
+// Holds last 1.5 s here, so the runs go one at a time: a starved simulator would use up their margin.
+test.for([...testedVariants, mixedPools])(
   "a short chaos run under $label",
   { timeout: 90_000 },
-  async ({ connector, mode, dispatch }) => {
+  async (variant) => {
     const result = await runChaos({
       proxy: "pd-proxy",
-      connector,
-      mode,
-      dispatch,
+      variant,
       requests: 300,
       seed: 5,
       maxSeconds: 20,

@@ -2,7 +2,7 @@ import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { chat, requestTo } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { once, replyWith } from "../support/mischief.ts";
+import { once, replyWith } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 const failing = replyWith(500, { error: { message: "Out of memory" } });

@@ -5,7 +5,7 @@ import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { chat } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { once, replyWith, reset, silence, streamOf } from "../support/mischief.ts";
+import { once, replyWith, reset, silence, streamOf } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 import { sequentialVariants } from "../support/variants.ts";
 
@@ -18,7 +18,7 @@ describe.concurrent.each(sequentialVariants)("$label", (variant) => {
     const stack = await start({ ...variant, prefills: 2, decodes: 2, flags: ["--first-token-timeout", "1"] });
     const failures = [
       ...[reset, replyWith(500, error(500)), replyWith(200, "<html>"), replyWith(429, {}), silence].map(
-        (mischief) => ["prefills", mischief],
+        (injected) => ["prefills", injected],
       ),
       ...[
         reset,
@@ -28,11 +28,11 @@ describe.concurrent.each(sequentialVariants)("$label", (variant) => {
         streamOf(": hello\n\n"),
         streamOf("data: [DONE]\n\n"),
         silence,
-      ].map((mischief) => ["decodes", mischief]),
+      ].map((injected) => ["decodes", injected]),
     ];
-    for (const [role, mischief] of failures) {
+    for (const [role, injected] of failures) {
       stack.forget();
-      const first = once(mischief);
+      const first = once(injected);
       for (const engine of stack[role]) engine.misbehave = first;
       expect(await stack.ask(streamed)).toMatchObject({ isComplete: true, text: answerTo(streamed) });
       expect(stack[role].map(({ legs }) => legs.length)).toEqual([1, 1]);
@@ -67,16 +67,16 @@ describe.concurrent.each(sequentialVariants)("$label", (variant) => {
 });
 
 describe.concurrent("failover", () => {
-  test("9, 10: a 4xx, as a status or a first event, is relayed and not retried", async ({ start }) => {
+  test("a 4xx, as a status or a first event, is relayed and not retried", async ({ start }) => {
     const stack = await start({ prefills: 2, decodes: 2 });
     const cases = [
       ["prefills", replyWith(401, '{"error": "Unauthorized"}'), 401, '{"error": "Unauthorized"}'],
       ["decodes", replyWith(422, error(422)), 422, JSON.stringify(error(422))],
       ["decodes", errorEvent(400), 400, JSON.stringify(error(400))],
     ];
-    for (const [role, mischief, status, raw] of cases) {
+    for (const [role, injected, status, raw] of cases) {
       stack.forget();
-      for (const engine of stack[role]) engine.misbehave = () => mischief;
+      for (const engine of stack[role]) engine.misbehave = () => injected;
       expect(await stack.ask(streamed)).toMatchObject({
         status,
         raw,
@@ -127,7 +127,7 @@ describe.concurrent("failover", () => {
     await until(async () => (await stack.ask(chat())).headers["x-pd-prefill"] === "prefill-0");
   });
 
-  test("11: the proxy closes idle connections itself, whatever the engine offers", async ({ start }) => {
+  test("the proxy closes idle connections itself, whatever the engine offers", async ({ start }) => {
     const { decode, ask } = await start();
     let closedByProxy = 0;
     decode.misbehave = () => ({

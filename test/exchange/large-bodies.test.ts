@@ -8,7 +8,7 @@ import { expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { askThenLeave, chat, chatPath, open } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { once, reset } from "../support/mischief.ts";
+import { once, reset } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 const textOf = (bytes) => Buffer.alloc(bytes, `${bytes} bytes, `).toString();

@@ -1,7 +1,7 @@
 import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { chat, open } from "../support/client.ts";
-import { replyWith, silence, streamOf } from "../support/mischief.ts";
+import { replyWith, silence, streamOf } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 const streamed = chat("Hi", { stream: true });

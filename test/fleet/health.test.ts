@@ -2,7 +2,7 @@ import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { ask, askThenLeave, chat } from "../support/client.ts";
 import { startProxy, until } from "../support/command.ts";
-import { silence } from "../support/mischief.ts";
+import { silence } from "../support/injected-faults.ts";
 import { startEngine, test } from "../support/stack.ts";
 
 const readiness = ({ url }) => ask(url, undefined, { path: "/ready" });

@@ -11,7 +11,7 @@ test.each([
 ])(
   "of legs sent at $sentAts with $waiting waiting, $sure surely have their KV",
   ({ sentAts, waiting, sure }) => {
-    const progress = Object.assign(new Progress(), { leaseMs: 30_000 });
+    const progress = Object.assign(new Progress(), { holdMs: 30_000 });
     const legs = sentAts.map((sentAt) => ({ sentAt, keepsOrder: true, isPending: true }));
     for (const leg of legs) progress.add(leg);
     const counts = { running: legs.length - waiting, waiting };

@@ -3,7 +3,7 @@
 import { describe, expect } from "vitest";
 import { chat, open, read } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { once, reset } from "../support/mischief.ts";
+import { once, reset } from "../support/injected-faults.ts";
 import { expectAnswers, questions, test } from "../support/stack.ts";
 
 describe.concurrent("a paused engine", () => {

@@ -4,18 +4,18 @@ import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { chat, chatPath, requestTo } from "../support/client.ts";
 import { runToEnd, until } from "../support/command.ts";
-import { replyWith } from "../support/mischief.ts";
+import { replyWith } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 // Long enough to need one more block, which kills a NIXL decode engine.
 const template = "Speak like a pirate. ".repeat(30);
 const chatPaths = [chatPath, "/v1/messages", "/v1/responses"];
 
-/** Has an engine answer `/tokenize` as `mischief` says, where it gives any. */
-function onTokenize(engine, mischief) {
+/** Has an engine answer `/tokenize` as `injected` says, where it gives any. */
+function onTokenize(engine, injected) {
   const { onRequest } = engine;
   engine.onRequest = (request) =>
-    (request.path === "/tokenize" && mischief(request.body)) || onRequest(request);
+    (request.path === "/tokenize" && injected(request.body)) || onRequest(request);
 }
 
 describe.concurrent("a decode engine with another chat template", () => {

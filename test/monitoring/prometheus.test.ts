@@ -6,7 +6,7 @@ import { parse } from "yaml";
 import { startWatched } from "../discovery/support.ts";
 import { ask, chat } from "../support/client.ts";
 import { freePort, launch, root, runToEnd, until } from "../support/command.ts";
-import { replyWith } from "../support/mischief.ts";
+import { replyWith } from "../support/injected-faults.ts";
 import { startEngine, test } from "../support/stack.ts";
 
 const folder = `${root}config/monitoring`;

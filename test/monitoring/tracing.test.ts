@@ -4,7 +4,7 @@ import { buffer } from "node:stream/consumers";
 import { describe, expect } from "vitest";
 import { chat } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { once, replyWith } from "../support/mischief.ts";
+import { once, replyWith } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 const traceId = "4bf92f3577b34da6a3ce929d0e0e4736";

@@ -3,7 +3,7 @@
 import { pino } from "pino";
 import { expect, onTestFinished, test } from "vitest";
 import { ByteBudget } from "../../src/api/byte-budget.ts";
-import { buildServices } from "../../src/cli/services.ts";
+import { addPool, buildServices } from "../../src/cli/services.ts";
 import { loadServing } from "../../src/config/serving.ts";
 import { settings } from "../../src/config/settings.ts";
 import { LinkCheck } from "../../src/doctor/links/check.ts";
@@ -32,17 +32,20 @@ async function doctor(flags, options = {}) {
 
 async function checkOften(flags, times) {
   const serving = await loadServing(settings, flags, {});
-  const services = buildServices({ ...serving, secrets: {} }, new ByteBudget(2 ** 20), {
+  const services = buildServices(serving.settings, new ByteBudget(2 ** 20), {
     logger: pino({ level: "silent" }),
   });
-  const { fleet, links } = services;
+  const pool = addPool({ services, settings: serving.settings, secrets: {} }, serving.pools[0]);
+  const { fleet, links } = pool;
   const specs = ["prefill", "decode"].map((role) => toSpec(role, serving.settings[role][0]));
   fleet.update(specs.map((spec) => ({ spec, sources: ["config"], drain: false })));
   await fleet.start();
-  await until(() => fleet.missingRoles().length === 0);
+  await until(() => fleet.engines.every(({ usable }) => usable));
   const verdicts = [];
   while (verdicts.length < times) {
-    verdicts.push(await new LinkCheck({ services }, links.between(...fleet.engines), 2 * minutes).run());
+    verdicts.push(
+      await new LinkCheck({ services, pool }, links.between(...fleet.engines), 2 * minutes).run(),
+    );
   }
   await fleet.stop();
   return verdicts;

@@ -5,7 +5,7 @@ import { test } from "../support/stack.ts";
 const sentKeys = (stack) => [...new Set(stack.legs().map(({ headers }) => headers.authorization))];
 
 describe.concurrent("access", () => {
-  test("13: every route but /health and /ready needs a key, which goes no further", async ({ start }) => {
+  test("every route but /health and /ready needs a key, which goes no further", async ({ start }) => {
     const stack = await start({ flags: ["--api-key", "first-secret", "--api-key", "second-secret"] });
     const status = async (path, body, headers = {}) => (await stack.ask(body, { path, headers })).status;
     for (const [path, body] of [

@@ -4,7 +4,7 @@ import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { ask, askThenLeave, chat, open, read } from "../support/client.ts";
 import { main, startProxy, until } from "../support/command.ts";
-import { silence } from "../support/mischief.ts";
+import { silence } from "../support/injected-faults.ts";
 import { expectAnswers, questions, test } from "../support/stack.ts";
 
 const MiB = 2 ** 20;

@@ -7,7 +7,7 @@ import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { askThenLeave, chat, chatPath, open, read } from "../support/client.ts";
 import { until } from "../support/command.ts";
-import { silence } from "../support/mischief.ts";
+import { silence } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 function sendRaw({ proxy }, bytes) {

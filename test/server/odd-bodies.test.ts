@@ -4,7 +4,7 @@ import * as fc from "fast-check";
 import { expect } from "vitest";
 import { seededRandom } from "../../bench/support/random.ts";
 import { ask, requestTo } from "../support/client.ts";
-import { replyWith, reset, withParams } from "../support/mischief.ts";
+import { replyWith, reset, withParams } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 import { pathsOf, testedVariants } from "../support/variants.ts";
 

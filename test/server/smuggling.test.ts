@@ -18,7 +18,7 @@ describe("on every route", () => {
   const seen = () => stack.engines.flatMap((engine) => engine.seen);
   const posts = [chatPath, "/v1/completions", "/tokenize", "/detokenize"];
 
-  test("1: the pass-through routes work, without their query", async () => {
+  test("the pass-through routes work, without their query", async () => {
     expect((await stack.ask(undefined, { path: "/v1/models?x=/../start_profile" })).json.data[0].id).toBe(
       "demo",
     );
@@ -42,7 +42,7 @@ describe("on every route", () => {
     "GET /v1/chat/completions",
     "DELETE /v1/models",
     "OPTIONS /start_profile",
-  ])("1: %s is closed", async (line) => {
+  ])("%s is closed", async (line) => {
     const socket = connect(new URL(stack.proxy.url).port, "127.0.0.1");
     socket.write(`${line} HTTP/1.1\r\nhost: x\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{}`);
     expect(await text(socket)).toMatch(/^HTTP\/1.1 404.*"not_found"/s);
@@ -59,7 +59,7 @@ describe("on every route", () => {
     '{"a":"\n"}',
     Buffer.from('{"a":1}', "utf16le"),
     Buffer.from('{"a":"\xe9"}', "latin1"),
-  ])("2: %j is refused", async (body) => {
+  ])("%j is refused", async (body) => {
     for (const path of posts) expect((await stack.ask(body, { path })).error.code).toBe("invalid_json");
     expect(seen()).toEqual([]);
   });
@@ -70,7 +70,7 @@ describe("on every route", () => {
     '"vllm\\u005fxargs":{"kv_transfer\\u005fparams":1}',
     '"vllm_xargs":{"kv_transfer_params":1},"vllm_xargs":{}',
     '"sampling_params":{"extra_args":{"kv_transfer_params":{}}}',
-  ])("3: %s is refused", async (member) => {
+  ])("%s is refused", async (member) => {
     for (const path of posts) {
       expect((await stack.ask(`{"prompt":"a","n":2,${member}}`, { path })).error.code).toBe(
         "invalid_kv_transfer_params",
@@ -80,7 +80,7 @@ describe("on every route", () => {
   });
 
   test.each(posts.flatMap((path) => [1, 2].map((n) => [path, n])))(
-    "3, 4: %s with n = %i passes on no parameters, id or rank",
+    "%s with n = %i passes on no parameters, id or rank",
     async (path, n) => {
       const members = [
         '"kv_transfer\\u005fparams":{"smuggled":1}',
@@ -112,7 +112,7 @@ describe("on every route", () => {
   );
 
   test.each([{ n: "2" }, { n: 0 }, { stream: "true" }, { stream: 1 }, { use_beam_search: "yes" }])(
-    "7: %j is refused",
+    "%j is refused",
     async (fields) => {
       expect((await stack.ask(chat("Hi", fields))).error).toMatchObject({
         code: "invalid_request",

@@ -1,7 +1,7 @@
 import { expect } from "vitest";
 import { forTerminal } from "../../src/telemetry/terminal.ts";
 import { chat } from "../support/client.ts";
-import { once, replyWith } from "../support/mischief.ts";
+import { once, replyWith } from "../support/injected-faults.ts";
 import { test } from "../support/stack.ts";
 
 test("a request has one log line, reply headers and metrics", async ({ start }) => {

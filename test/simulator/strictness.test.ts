@@ -1,6 +1,5 @@
 // The other tests mean something only if the simulator punishes what real engines punish.
 
-import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect } from "vitest";
 import { answerTo } from "../../src/simulator/model.ts";
 import { ask, askThenLeave, chat } from "../support/client.ts";
@@ -26,9 +25,12 @@ describe.concurrent("a simulated engine", () => {
   });
 
   test("hangs on a Mooncake leg with a key missing", async ({ own }) => {
-    const { url } = await own(startEngine({ connector: "mooncake", role: "decode" }));
-    const reply = ask(url, withLeg({ do_remote_prefill: true, transfer_id: "t" })).catch(() => {});
-    expect(await Promise.race([reply, sleep(300, "hung")])).toBe("hung");
+    const engine = await own(startEngine({ connector: "mooncake", role: "decode" }));
+    ask(engine.url, withLeg({ do_remote_prefill: true, transfer_id: "t" })).catch(() => {});
+    await until(() => engine.running);
+    // A later request, which has more to do, passes it.
+    expect((await ask(engine.url, chat("Hi", { max_tokens: 200, ignore_eos: true }))).status).toBe(200);
+    await until(() => engine.running === 1, "only the first to be left");
   });
 
   test("talks nonsense when a MoRIIO read has no block ids", async ({ own }) => {

@@ -22,6 +22,18 @@ export const testedVariants = process.env.TEST_ALL_VARIANTS ? variants : variant
 /** One of each way in which sequential legs hand KV over and release it. */
 export const sequentialVariants = testedVariants.slice(0, 4);
 
+/** Pools that serve one model together, one for each order of legs. */
+export const mixedPools = {
+  label: "mixed pools",
+  pools: [
+    { connector: "nixl" },
+    { connector: "mooncake" },
+    { connector: "moriio", dispatch: "concurrent" },
+    { connector: "ascend-layerwise" },
+    { plain: 2 },
+  ],
+};
+
 /** The routes that a connector splits. */
 export function pathsOf(connector, mode = "write") {
   if (connector === "sglang") return ["/v1/chat/completions", "/v1/completions", "/generate"];

@@ -4,7 +4,7 @@ import { problem } from "../../faults/problem.ts";
 import { type BodyIndex, itemsOf, nesting } from "../body-index.ts";
 import { openAi } from "../dialect.ts";
 import * as fields from "../fields.ts";
-import type { GenerationApi, LegContent, Obstacle, Reading } from "../generation.ts";
+import type { GenerationApi, LegContent, ParsedRequest, UnsplittableReason } from "../generation.ts";
 import { withParams } from "../smuggling.ts";
 
 const names = [
@@ -22,9 +22,14 @@ const names = [
   "stream_options",
 ] as const;
 
-const echoed: Obstacle = { reason: "prompt_logprobs", field: "echo", got: true };
+const echoed: UnsplittableReason = { reason: "prompt_logprobs", field: "echo", got: true };
 
-function read(body: BodyIndex, values: fields.Fields, limit: fields.Limit, needsEcho?: boolean): Reading {
+function read(
+  body: BodyIndex,
+  values: fields.Fields,
+  limit: fields.Limit,
+  needsEcho?: boolean,
+): ParsedRequest {
   const tokensNeeded = fields.tokensNeeded(values, limit);
   if (!values.stream && Object.keys(values.stream_options ?? {}).length > 0) {
     const advice = { is: "but the request is not streamed", fix: "Set stream to true, or leave it out." };
@@ -36,7 +41,7 @@ function read(body: BodyIndex, values: fields.Fields, limit: fields.Limit, needs
     stops: fields.stopsOf(values),
     hasStopIds: fields.hasStopIds(values),
     needsRoutedExperts: body.value("return_routed_experts") === true,
-    obstacle: fields.samplingObstacle(body, values) ?? (needsEcho ? echoed : undefined),
+    unsplittable: fields.unsplittableSampling(body, values) ?? (needsEcho ? echoed : undefined),
   };
 }
 
@@ -52,6 +57,7 @@ export const chat: GenerationApi = {
   dialect: openAi,
   lengthFinish: "sure",
   templateTokens: 1024,
+  promptKeys: ["messages"],
   isChat: true,
   read(body) {
     const values = fields.readFields(body, names);
@@ -72,18 +78,19 @@ export const completions: GenerationApi = {
   dialect: openAi,
   lengthFinish: "sure",
   templateTokens: 8,
+  promptKeys: ["prompt"],
   read(body) {
     const values = fields.readFields(body, names);
     const { echo, max_tokens } = values;
     const needsEcho = echo && (Boolean(body.raw("logprobs")) || Number(max_tokens) === 0);
-    const reading = read(body, values, { fields: ["max_tokens"], fallback: 16, mayBeZero: echo }, needsEcho);
+    const parsed = read(body, values, { fields: ["max_tokens"], fallback: 16, mayBeZero: echo }, needsEcho);
     const [prompt, embeds] = [body.raw("prompt"), body.raw("prompt_embeds")];
     const listed = listedPrompts("prompt", prompt);
     // An empty string or list is two bytes long.
     const size = embeds
       ? (listed ?? Number((prompt?.length ?? 0) > 2)) + (listedPrompts("prompt_embeds", embeds) ?? 1)
       : listed;
-    return size === undefined ? reading : { ...reading, batch: { field: "prompt", size } };
+    return size === undefined ? parsed : { ...parsed, batch: { field: "prompt", size } };
   },
   edits: editsWith({}),
 };

@@ -45,6 +45,8 @@ export const anthropic: Dialect = {
   lastEvents: ["message_stop"],
   token: openAi.token,
   envelope: "message",
+  errorIn: openAi.errorIn,
+  usageIn: openAi.usageIn,
   errorBody,
   errorEvent: (error, status) => `event: error\ndata: ${JSON.stringify(errorBody(error, status))}\n\n`,
   finishReason: (reply) => finishReasons[String(reply.value("stop_reason"))],
@@ -74,6 +76,7 @@ export const messages: GenerationApi = {
   dialect: anthropic,
   lengthFinish: "unsure",
   templateTokens: 1024,
+  promptKeys: ["system", "messages"],
   isChat: true,
   read(body) {
     const values = fields.readFields(body, ["stream", "max_tokens", "stop_sequences"]);

@@ -2,8 +2,9 @@
 
 import { BodyIndex, itemsOf } from "../body-index.ts";
 import { type Dialect, detailedUsage, notableWith, openAi } from "../dialect.ts";
+import { describeError } from "../engine-error.ts";
 import * as fields from "../fields.ts";
-import type { GenerationApi, Obstacle } from "../generation.ts";
+import type { GenerationApi, UnsplittableReason } from "../generation.ts";
 import { withParams } from "../smuggling.ts";
 
 const names = [
@@ -23,6 +24,11 @@ const dialect: Dialect = {
   openingEvents: ["response.created", "response.queued", "response.in_progress"],
   token: /"response\.(?!created|queued|in_progress)[\w.]+"/,
   envelope: "response",
+  errorIn: (reply) =>
+    reply.value("type") === "response.failed"
+      ? describeError(reply.object("response")?.value("error") ?? {})
+      : openAi.errorIn(reply),
+  usageIn: openAi.usageIn,
   errorBody: openAi.errorBody,
   // The API has these at the top level, but its client throws only on a member named `error`.
   errorEvent: (error) => `event: error\ndata: ${JSON.stringify({ ...error, type: "error", error })}\n\n`,
@@ -32,13 +38,13 @@ const dialect: Dialect = {
 
 /** The engine that stores a response, by the name that its id carries. */
 export function holderOf(responseId: string): string | undefined {
-  return /^resp_[\da-f-]{36,40}_([\w.-]{1,64})$/.exec(responseId)?.[1];
+  return /^resp_[\da-f-]{36,40}_([\w.-]{1,129})$/.exec(responseId)?.[1];
 }
 
 /** The engine runs tools of any other type itself. */
 const callersTools: readonly unknown[] = ["function", "custom", "namespace"];
 
-function findObstacle(body: BodyIndex, values: fields.Fields): Obstacle | undefined {
+function findUnsplittable(body: BodyIndex, values: fields.Fields): UnsplittableReason | undefined {
   const stateful = (["previous_response_id", "background"] as const).find((name) => values[name]);
   if (stateful) return { reason: "stored_response", field: stateful, got: values[stateful] };
   // The engine takes null for "auto" too.
@@ -68,6 +74,7 @@ export const responses: GenerationApi = {
   dialect,
   lengthFinish: "likely",
   templateTokens: 1024,
+  promptKeys: ["instructions", "input"],
   isChat: true,
   ignoresHeaders: true,
   read(body) {
@@ -79,7 +86,7 @@ export const responses: GenerationApi = {
       isBackground: values.background,
       hasStopIds: fields.hasStopIds(values),
       continues: values.previous_response_id,
-      obstacle: findObstacle(body, values),
+      unsplittable: findUnsplittable(body, values),
     };
   },
   edits(_body, { kind, params, requestId, holder, stopIds }) {

@@ -1,14 +1,16 @@
 // SGLang's native API.
 
 import { BodyIndex, itemsOf } from "../body-index.ts";
+import type { Dialect } from "../dialect.ts";
 import { openAi } from "../dialect.ts";
+import { describeError } from "../engine-error.ts";
 import { readFields } from "../fields.ts";
-import type { GenerationApi, Obstacle } from "../generation.ts";
+import type { GenerationApi, UnsplittableReason } from "../generation.ts";
 import { withParams } from "../smuggling.ts";
 import { listedPrompts } from "./completions.ts";
 
 /** A batch may have one set of sampling parameters for each prompt. */
-function severalChoices(body: BodyIndex): Obstacle | undefined {
+function severalChoices(body: BodyIndex): UnsplittableReason | undefined {
   const json = body.raw("sampling_params");
   for (const each of json?.[0] === 0x7b ? [json] : itemsOf("sampling_params", json)) {
     const { n = 1 } = each[0] === 0x7b ? readFields(new BodyIndex(each), ["n"], "sampling_params.") : {};
@@ -18,7 +20,7 @@ function severalChoices(body: BodyIndex): Obstacle | undefined {
 }
 
 /** A prefill engine keeps neither of these, and a decode engine has them only for its own tokens. */
-function promptStates(body: BodyIndex): Obstacle | undefined {
+function promptStates(body: BodyIndex): UnsplittableReason | undefined {
   const field = ["return_hidden_states", "return_indexer_topk"].find((name) =>
     [body.value(name)].flat().includes(true),
   );
@@ -32,15 +34,28 @@ function batchOf(body: BodyIndex) {
   return size === undefined ? undefined : { field, size };
 }
 
+const dialect: Dialect = {
+  ...openAi,
+  listsReplies: true,
+  errorIn(reply) {
+    const finish = reply.object("meta_info")?.value("finish_reason") as Record<string, unknown> | undefined;
+    return finish?.type === "abort"
+      ? describeError({ ...finish, code: finish.status_code })
+      : openAi.errorIn(reply);
+  },
+  usageIn: (reply) => ({ prompt_tokens: reply.object("meta_info")?.value("prompt_tokens") }),
+};
+
 export const sglangGenerate: GenerationApi = {
   path: "/generate",
-  dialect: openAi,
+  dialect,
   lengthFinish: "unsure",
   templateTokens: 8,
+  promptKeys: ["image_data", "text", "input_ids"],
   read: (body) => ({
     stream: readFields(body, ["stream"]).stream === true,
     tokensNeeded: 1,
-    obstacle: severalChoices(body) ?? promptStates(body),
+    unsplittable: severalChoices(body) ?? promptStates(body),
     batch: batchOf(body),
     needsInputLogprobs: [body.value("return_logprob")].flat().some(Boolean),
     needsRoutedExperts: body.value("return_routed_experts") === true,

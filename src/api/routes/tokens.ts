@@ -35,6 +35,7 @@ export const tokens: GenerationApi = {
   dialect: openAi,
   lengthFinish: "sure",
   templateTokens: 0,
+  promptKeys: ["token_ids"],
   refusalKeepsKv: true,
   read(body) {
     const sampling = samplingOf(body);
@@ -45,7 +46,7 @@ export const tokens: GenerationApi = {
       tokensNeeded: fields.tokensNeeded(values, { fields: ["max_tokens"] }, within),
       stops: fields.stopsOf(values),
       hasStopIds: fields.hasStopIds(values),
-      obstacle: fields.samplingObstacle(sampling, values, within),
+      unsplittable: fields.unsplittableSampling(sampling, values, within),
     };
   },
   edits(body, { kind, params, stopIds }) {

@@ -1,7 +1,8 @@
 // MoRIIO's parameters. `remote_*` always describes the other side.
 
 import { type Problem, problem } from "../../faults/problem.ts";
-import type { Connector, TransferMode } from "../connector.ts";
+import type { ParamRules } from "../connector.ts";
+import type { TransferMode } from "../deployment.ts";
 import * as kinds from "../params/kinds.ts";
 import type { Params } from "../params/parse.ts";
 import {
@@ -33,7 +34,7 @@ function describing(peer: string, need = required): KeyTable {
   };
 }
 
-export function tablesFor(mode: TransferMode): Connector["tables"] & { readonly reply: KeyTable } {
+export function tablesFor(mode: TransferMode): ParamRules["tables"] & { readonly reply: KeyTable } {
   const unusedBlocks = optional(kinds.unusedBlockIds, "null");
   const unusedEngineId = optional(kinds.orNull(kinds.id), "null");
   const heldBlocks =

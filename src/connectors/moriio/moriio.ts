@@ -2,12 +2,17 @@
 
 import { randomUUID } from "node:crypto";
 import { canonicalHost } from "../../address.ts";
-import { vllmApis } from "../../api/routes/registry.ts";
 import { problem } from "../../faults/problem.ts";
-import type { Connector, Handoff, PeerEngine, Transfer, TransferMode, VersionFault } from "../connector.ts";
+import type { Connector, Handoff } from "../connector.ts";
+import type { TransferMode, VersionFault } from "../deployment.ts";
+import { dividingSizes, equalSizes } from "../deployment.ts";
+import { vllmHostRule } from "../host-rule.ts";
 import { isAbsent, isParams, type Params, parseParams } from "../params/parse.ts";
 import { checkKeys, pathOf } from "../params/table.ts";
+import type { PeerEngine, Peers } from "../peer.ts";
 import { countBlocks, endedByLength, invalid, missingParams, wrongFinish } from "../prefill-reply.ts";
+import { vllm } from "../server.ts";
+import { unsafeRoute, unsplittableInVllm } from "../unsplittable.ts";
 import { isBefore } from "../versions.ts";
 import { checkLayout, tablesFor } from "./keys.ts";
 import { readRequestId } from "./request-id.ts";
@@ -51,7 +56,7 @@ function disagreements({ settings }: PeerEngine, reply: Params): string[] {
     .map((key) => `it reports ${key} ${reply[key]}, which disagrees with the configured ${configured[key]}`);
 }
 
-function decodeParams({ id, prefill, decode }: Transfer, reply: Params): Params {
+function decodeParams({ transferId, prefill, decode }: Peers, reply: Params): Params {
   // Without a leader, newer decode engines notify the prefill only from the rank with the same number.
   const needsLeader = reply.remote_dp_rank_override === true || (decode.engine.settings.dp_size ?? 1) > 1;
   return {
@@ -59,7 +64,7 @@ function decodeParams({ id, prefill, decode }: Transfer, reply: Params): Params 
     remote_block_ids: null,
     ...reply,
     do_remote_decode: false,
-    transfer_id: id,
+    transfer_id: transferId,
     ...addressOf(prefill.engine, reply),
     ...sizesOf(prefill.engine, reply),
     remote_dp_rank: prefill.rank,
@@ -68,14 +73,14 @@ function decodeParams({ id, prefill, decode }: Transfer, reply: Params): Params 
 }
 
 /** The decode engine's size is taken to be the prefill's, as newer engines take it where a leg has none. */
-function decodeTpSize({ prefill, decode }: Transfer): unknown {
+function decodeTpSize({ prefill, decode }: Peers): unknown {
   return decode.engine.settings.tp_size ?? prefill.reported?.tp_size ?? prefill.engine.settings.tp_size;
 }
 
 /** Before 0.27 a missing size counts as 1, and every worker then writes to its peer's first. */
-function lacksTpSize(transfer: Transfer): boolean {
-  const { version } = transfer.prefill.engine;
-  return version !== undefined && isBefore(version, [0, 27]) && decodeTpSize(transfer) === undefined;
+function lacksTpSize(peers: Peers): boolean {
+  const { version } = peers.prefill.engine;
+  return version !== undefined && isBefore(version, [0, 27]) && decodeTpSize(peers) === undefined;
 }
 
 const crashesOnPlainId: VersionFault = {
@@ -85,44 +90,44 @@ const crashesOnPlainId: VersionFault = {
   fix: "Run vLLM 0.24 or later.",
 };
 
-function prefillParams(transfer: Transfer): Params {
-  const { id, decode } = transfer;
+function prefillParams(peers: Peers): Params {
+  const { transferId, decode } = peers;
   return {
     do_remote_decode: true,
     do_remote_prefill: false,
-    transfer_id: id,
+    transfer_id: transferId,
     remote_engine_id: null,
     remote_block_ids: null,
     ...addressOf(decode.engine),
     ...sizesOf(decode.engine),
-    tp_size: decodeTpSize(transfer),
+    tp_size: decodeTpSize(peers),
   };
 }
 
-function concurrentParams(transfer: Transfer) {
-  if (lacksTpSize(transfer)) return undefined;
-  const known = { do_remote_prefill: true, ...transfer.prefill.reported };
-  return { prefill: prefillParams(transfer), decode: decodeParams(transfer, known) };
+function concurrentParams(peers: Peers) {
+  if (lacksTpSize(peers)) return undefined;
+  const known = { do_remote_prefill: true, ...peers.prefill.reported };
+  return { prefill: prefillParams(peers), decode: decodeParams(peers, known) };
 }
 
 export function moriio(mode: TransferMode): Connector {
   const { reply: replyKeys, ...tables } = tablesFor(mode);
 
-  function checkReply(transfer: Transfer, reply: Params, promptTokens: number | undefined): Handoff {
+  function checkReply(peers: Peers, reply: Params, promptTokens: number | undefined): Handoff {
     const problems = checkKeys(replyKeys, reply);
     if (problems.length > 0) return invalid(...problems);
     for (const [key, sent] of [
-      ["transfer_id", transfer.id],
-      ["remote_dp_rank", transfer.prefill.rank],
+      ["transfer_id", peers.transferId],
+      ["remote_dp_rank", peers.prefill.rank],
     ] as const) {
       if (reply[key] === undefined || reply[key] === sent) continue;
       const fix = "Point --prefill at the engine itself, not at a balancer or a cache in front of it.";
       problems.push(problem(pathOf(key), reply[key], `the prefill leg's, ${sent}`, { fix }));
     }
-    problems.push(...checkLayout(decodeParams(transfer, reply)));
+    problems.push(...checkLayout(decodeParams(peers, reply)));
     if (problems.length > 0) return invalid(...problems);
     const reported = Object.fromEntries([...addressKeys, "tp_size"].map((key) => [key, reply[key]]));
-    if (mode === "write" && lacksTpSize(transfer) && Number(reply.tp_size) > 1) {
+    if (mode === "write" && lacksTpSize(peers) && Number(reply.tp_size) > 1) {
       const advice = {
         is: "and the prefill leg could not say the decode engine's",
         fix: "Set tp_size for each engine.",
@@ -138,63 +143,68 @@ export function moriio(mode: TransferMode): Connector {
       params: (final) => decodeParams(final, reply),
       reported,
       blocks: countBlocks(reply, promptTokens),
-      warnings: disagreements(transfer.prefill.engine, reply),
+      warnings: disagreements(peers.prefill.engine, reply),
     };
   }
 
   return {
     name: "moriio",
-    tables,
-    knownKeys: Object.keys(tables.prefill),
-    settingKeys: [...addressKeys, "remote_hosts", "tp_size", "dp_size", "dp_size_local"],
-    apis: vllmApis,
-
-    order: "sequential",
-    holdSeconds: 60,
-    lease: () => ({ isRenewed: false, lateReadSucceeds: mode === "read" }),
-    takesPlainRequest: false,
-    bindsDecode: mode === "write",
-    fragileDecode: false,
-    reportsFailedTransfer: false,
-    pinsPrefillRank: true,
-    badLinkFreezes: mode === "read",
-    silentDecodeFix:
-      "Check that each engine's remote_host, remote_handshake_port and remote_notify_port are its own and " +
-      "reachable from the other, and that --transfer-mode matches the engines' read_mode.",
-    loopbackFix: "Set remote_host for it here, and VLLM_HOST_IP on its host.",
-
-    advertised: ({ engine, reported }) => Object.assign(addressOf(engine, reported), sizesOf(engine)),
-
-    isNamedBy(params, { engine, rank, reported }) {
-      const address = addressOf(engine, reported);
-      const sameRank = (params.remote_dp_rank ?? rank) === rank;
-      return sameRank && addressKeys.every((key) => sameValue(key, params[key], address[key]));
+    server: vllm,
+    params: {
+      tables,
+      knownKeys: Object.keys(tables.prefill),
+      malformedExample: {
+        remote_host: "127.0.0.1:6301",
+        remote_handshake_port: "tcp://host:5555",
+        notify_port: 61005,
+      },
+      crossCheck: checkLayout,
+      readRequestId,
+      isNamedBy(params, { engine, rank, reported }) {
+        const address = addressOf(engine, reported);
+        const sameRank = (params.remote_dp_rank ?? rank) === rank;
+        return sameRank && addressKeys.every((key) => sameValue(key, params[key], address[key]));
+      },
     },
-
-    newTransferId: () => `tx-${randomUUID()}`,
-
-    // Writes are queued from blocks that an early stop frees.
-    splits: (api) => mode === "read" || api.lengthFinish !== "unsure",
-
-    prefillParams,
-    concurrentParams: mode === "write" ? concurrentParams : undefined,
-
-    handoff(transfer, reply) {
-      if (!endedByLength(reply)) return invalid(wrongFinish(reply));
-      const params = parseParams(reply.params);
-      if (!isParams(params) || isAbsent(params)) return invalid(missingParams(params, "MoRIIOConnector"));
-      return checkReply(transfer, params, reply.promptTokens);
+    order: {
+      kind: "sequential",
+      prefillParams,
+      concurrentParams: mode === "write" ? concurrentParams : undefined,
+      handoff(peers, reply) {
+        if (!endedByLength(reply)) return invalid(wrongFinish(reply));
+        const params = parseParams(reply.params);
+        if (!isParams(params) || isAbsent(params)) return invalid(missingParams(params, "MoRIIOConnector"));
+        return checkReply(peers, params, reply.promptTokens);
+      },
     },
-
-    checkVersion: (version) => (isBefore(version, [0, 24]) ? crashesOnPlainId : undefined),
-
-    checkPair({ settings: { tp_size: size = 1 } }, { settings: { tp_size: otherSize = 1 } }) {
-      if (Math.max(size, otherSize) % Math.min(size, otherSize) === 0) return [];
-      const fix = "Run the engines with sizes of which one divides the other.";
-      return [problem("tp_size", size, String(otherSize), { fix })];
+    kv: {
+      hold: () => ({ seconds: 60, lateRead: mode === "read" ? "stale KV" : "nothing" }),
+      match: { by: "transfer id", newId: () => `tx-${randomUUID()}` },
+      receiver: mode === "write" ? "named" : "any",
+      onFailure: mode === "read" ? "freeze" : "hang",
+      servesAlone: false,
+      // Writes are queued from blocks that an early stop frees.
+      unsplittable: (api, request) =>
+        mode === "write" && api.lengthFinish === "unsure"
+          ? unsafeRoute(api)
+          : unsplittableInVllm(api, request),
     },
-
-    crossCheck: checkLayout,
-    readRequestId,
+    deployment: {
+      classes: ["MoRIIOConnector"],
+      mode,
+      settingKeys: [...addressKeys, "remote_hosts", "tp_size", "dp_size", "dp_size_local"],
+      holdSetting: "defer_timeout",
+      host: { ...vllmHostRule, takesHostIp: true, ipv6Fault: "connector_lacks_ipv6" },
+      agreement: { tpSize: dividingSizes, blockSize: equalSizes },
+      linkFault: "moriio_handshake_failed",
+      fixes: {
+        silentDecode:
+          "Check that each engine's remote_host, remote_handshake_port and remote_notify_port are its own and " +
+          "reachable from the other, and that --transfer-mode matches the engines' read_mode.",
+        loopback: "Set remote_host for it here, and VLLM_HOST_IP on its host.",
+      },
+      advertised: ({ engine, reported }) => Object.assign(addressOf(engine, reported), sizesOf(engine)),
+      checkVersion: (version) => (isBefore(version, [0, 24]) ? crashesOnPlainId : undefined),
+    },
   };
 }

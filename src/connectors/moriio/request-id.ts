@@ -3,9 +3,9 @@
 
 import { z } from "zod";
 import { type Problem, problem } from "../../faults/problem.ts";
-import type { Role } from "../connector.ts";
 import { host, port, zmqAddressParts } from "../params/kinds.ts";
 import type { Params } from "../params/parse.ts";
+import type { Role } from "../peer.ts";
 
 // The engine's own patterns. Each side reads the other's address.
 const peerAddress: Record<Role, RegExp> = {

@@ -1,3 +1,5 @@
+// Guesses which key or connector someone meant.
+
 import { distance } from "fastest-levenshtein";
 
 /** Keys that give away which connector a set of parameters was written for. */

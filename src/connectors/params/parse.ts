@@ -1,3 +1,5 @@
+// Parses parameters as the engines' Python would, within limits.
+
 import { BodyIndex } from "../../api/body-index.ts";
 import { Fault } from "../../faults/fault.ts";
 

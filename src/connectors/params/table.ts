@@ -1,3 +1,5 @@
+// Tables of keys, and the checks against them.
+
 import { z } from "zod";
 import { type Problem, problem, shorten } from "../../faults/problem.ts";
 import { exactly, flag, type Kind } from "./kinds.ts";

@@ -2,19 +2,15 @@
 
 import { isIP } from "node:net";
 import { canonicalHost, dialled } from "../../address.ts";
-import type { Services } from "../../exchange/services.ts";
 import { advertisedHosts, shareHost } from "../../fleet/advertised.ts";
 import type { Engine } from "../../fleet/engine.ts";
+import type { Pool } from "../../pool/pool.ts";
 import { type Finding, finding } from "../finding.ts";
-import { type ConnectorFamily, ruleOf } from "../host/connectors.ts";
 import { faultOfHost, hasFixedId } from "../links/cause.ts";
 import { closedPorts, describeClosed } from "../links/ports.ts";
 
-export async function addressFindings(
-  { connector, fleet, links }: Services,
-  engine: Engine,
-): Promise<Finding[]> {
-  const { variable } = ruleOf(connector.name as ConnectorFamily);
+export async function addressFindings({ connector, fleet, links }: Pool, engine: Engine): Promise<Finding[]> {
+  const { variable } = connector.deployment.host;
   const ownHost = dialled(engine.address.host);
   const isDistant = fleet.engines.some((peer) => peer.role !== engine.role && !shareHost(engine, peer));
   const verdicts = links.of(engine).flatMap(({ verdict }) => verdict ?? []);
@@ -28,7 +24,7 @@ export async function addressFindings(
     // A check has the last word: MC_USE_IPV6 may be set, and a tunnel can make two hosts one.
     const isJudged = works || verdicts.some(({ fault }) => fault?.code === code);
     // A NIXL prefill engine names its own address, and until it has, the URL's is only a guess.
-    const isTold = engine.ranks[0]?.reported || !connector.takesPlainRequest || connector.lookup;
+    const isTold = engine.ranks[0]?.reported || !connector.kv.servesAlone || connector.deployment.lookup;
     if (!isTold) continue;
     if (code && !isJudged) {
       findings.push(

@@ -1,35 +1,20 @@
 // What the two engines of a link must agree on. None of it shows before the first transfer.
 
 import type { Connector } from "../../connectors/connector.ts";
+import type { Trait } from "../../connectors/deployment.ts";
+import { equalSizes } from "../../connectors/deployment.ts";
 import type { DiagnosisCode } from "../../faults/diagnoses.ts";
 import { admits, type BlockSize, describeSize } from "../../fleet/block-size.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import { type Finding, finding } from "../finding.ts";
 import type { Reports } from "./identity.ts";
 
-const divides = (one: number, other: number) => Math.max(one, other) % Math.min(one, other) === 0;
-const equal = (one: number, other: number) => one === other;
-
-type Rule = (prefill: number, decode: number) => boolean;
-
-const tpRules: Readonly<Record<string, Rule>> = {
-  "p2p-nccl": equal,
-  ascend: (prefill, decode) => prefill >= decode,
-  "ascend-layerwise": () => true,
-  sglang: () => true,
-};
-
-const blockRules: Readonly<Record<string, Rule>> = {
-  nixl: divides,
-  "nixl-push": divides,
-  ascend: divides,
-  "ascend-layerwise": (prefill, decode) => decode % prefill === 0,
-};
-
-function canConvert({ name }: Connector, prefill: BlockSize, decode: BlockSize): boolean {
-  const rule = blockRules[name];
+function canConvert({ deployment }: Connector, prefill: BlockSize, decode: BlockSize): boolean {
+  const rule = deployment.agreement.blockSize;
   const isExact = prefill.min === prefill.max && decode.min === decode.max;
-  return admits(prefill, decode) || (rule !== undefined && (!isExact || rule(prefill.min, decode.min)));
+  return (
+    admits(prefill, decode) || (rule !== equalSizes && (!isExact || rule.allows(prefill.min, decode.min)))
+  );
 }
 
 export function disagreements(
@@ -46,29 +31,22 @@ export function disagreements(
     findings.push(finding(code, {}, { evidence, ...(severity && { severity }) }));
   };
 
-  // NIXL refuses a peer that differs in any of these, and SGLang one with another KV dtype. The others do not look.
-  const isNixl = connector.name.startsWith("nixl");
+  const { enforced, tpSize } = connector.deployment.agreement;
   const model = prefill.models.sharedBase(decode.models) ?? "";
-  const compared = {
-    version: isNixl ? [mine?.version, theirs?.version] : [],
+  const compared: Record<Trait, (string | null | undefined)[]> = {
+    version: [mine?.version, theirs?.version],
     "model path": engines.map(({ models }) => models.cards?.get(model)?.root),
     dtype: [mine?.dtype, theirs?.dtype],
     "KV cache dtype": [mine?.cacheDtype, theirs?.cacheDtype],
   };
   for (const [what, [one, other]] of Object.entries(compared)) {
     if (!one || !other || one === other) continue;
-    const isRefused = connector.name === "sglang" && what === "KV cache dtype";
-    if (isNixl) report("nixl_engines_differ", what, [one, other]);
-    else
-      report(
-        what === "model path" ? "models_differ" : "kv_shapes_differ",
-        what,
-        [one, other],
-        isRefused ? undefined : "warning",
-      );
+    if (enforced?.traits.includes(what as Trait)) report(enforced.code, what, [one, other]);
+    else if (what !== "version")
+      report(what === "model path" ? "models_differ" : "kv_shapes_differ", what, [one, other], "warning");
   }
 
-  if (mine?.tpSize && theirs?.tpSize && !(tpRules[connector.name] ?? divides)(mine.tpSize, theirs.tpSize)) {
+  if (mine?.tpSize && theirs?.tpSize && !tpSize.allows(mine.tpSize, theirs.tpSize)) {
     report("tensor_parallelism_differs", "tensor-parallel size", [mine.tpSize, theirs.tpSize]);
   }
   const [size, otherSize] = engines.map(({ blockSize: { best } }) =>

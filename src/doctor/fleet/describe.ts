@@ -1,12 +1,11 @@
 // The engines and the link matrix, for a terminal and for `--json`.
 
-import type { Services } from "../../exchange/services.ts";
 import { advertisedHosts } from "../../fleet/advertised.ts";
 import { describeSize, sizeAsJson } from "../../fleet/block-size.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import { linkAsJson } from "../../fleet/links.ts";
 import { printable } from "../finding.ts";
-import type { Reports } from "./identity.ts";
+import type { Examination } from "./examine.ts";
 import { sourceNames } from "./measure-blocks.ts";
 
 function table(rows: readonly (readonly string[])[]): string {
@@ -24,13 +23,17 @@ function table(rows: readonly (readonly string[])[]): string {
     .join("");
 }
 
-export function describeFleet({ connector, fleet, links }: Services, reports: Reports): string {
+export const describePools = (examinations: readonly Examination[]): string =>
+  examinations.map(describePool).join("");
+
+function describePool({ pool, reports }: Examination, _index: number, all: readonly Examination[]): string {
+  const { connector, fleet, links, options } = pool;
   const engineRow = (engine: Engine) => {
     const {
       name,
       role,
       url,
-      outage,
+      isOut,
       blockSize: { best },
     } = engine;
     const size = best ? `${describeSize(best)}, from ${sourceNames[best.source]}` : "unknown";
@@ -39,7 +42,7 @@ export function describeFleet({ connector, fleet, links }: Services, reports: Re
       name,
       role,
       url,
-      outage ? "out" : "up",
+      isOut ? "out" : "up",
       reports.get(engine)?.version ?? "unknown",
       advertised,
       size,
@@ -61,18 +64,30 @@ export function describeFleet({ connector, fleet, links }: Services, reports: Re
     ["Prefill \\ decode", ...decodes.map(({ name }) => name)],
     ...prefills.map((prefill) => [prefill.name, ...decodes.map((decode) => stateOf(prefill, decode))]),
   ]);
-  return `${engines}\n${matrix}\n`;
+  const heading = options.label || all.length > 1 ? `Pool ${pool.name} (${connector.name})\n` : "";
+  return `${heading}${engines}\n${pool.answeringRole === "plain" ? "" : `${matrix}\n`}`;
 }
 
-export function fleetAsJson({ connector, fleet, links }: Services, reports: Reports): object {
-  const engines = fleet.engines.map((engine) => ({
-    name: engine.name,
-    role: engine.role,
-    url: engine.url,
-    healthy: !engine.outage,
-    version: reports.get(engine)?.version ?? null,
-    advertised_hosts: advertisedHosts(connector, engine),
-    block_size: sizeAsJson(engine.blockSize),
-  }));
-  return { connector: connector.name, engines, links: links.all().map((link) => linkAsJson(links, link)) };
+export function poolsAsJson(examinations: readonly Examination[]): object {
+  const pools = examinations.map(({ pool }) => pool);
+  const engines = examinations.flatMap(({ pool, reports }) =>
+    pool.fleet.engines.map((engine) => ({
+      name: engine.name,
+      pool: pool.name,
+      role: engine.role,
+      url: engine.url,
+      healthy: !engine.isOut,
+      version: reports.get(engine)?.version ?? null,
+      advertised_hosts: advertisedHosts(pool.connector, engine),
+      block_size: sizeAsJson(engine.blockSize),
+    })),
+  );
+  return {
+    connector: [...new Set(pools.map(({ connector }) => connector.name))].join(", "),
+    pools: pools.map(({ name, connector }) => ({ name, connector: connector.name })),
+    engines,
+    links: pools.flatMap(({ name, links }) =>
+      links.all().map((link) => ({ pool: name, ...linkAsJson(links, link) })),
+    ),
+  };
 }

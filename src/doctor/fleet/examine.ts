@@ -1,10 +1,12 @@
 // Everything that `doctor` does to a fleet, from the harmless to the intrusive.
 
+import { atMost } from "../../clock.ts";
+import { hostsIn } from "../../connectors/advertised.ts";
 import { parseVersion } from "../../connectors/versions.ts";
-import { atMost } from "../../fleet/at-most.ts";
 import type { Engine } from "../../fleet/engine.ts";
+import type { Pool } from "../../pool/pool.ts";
 import { type Finding, finding } from "../finding.ts";
-import type { Examiner } from "../links/ask.ts";
+import type { ProbeDeps } from "../probe-request.ts";
 import { addressFindings } from "./addresses.ts";
 import { disagreements } from "./agreement.ts";
 import { areRolesInDoubt, mistakesInIdentity, type Reports, withInferredRoles } from "./identity.ts";
@@ -21,31 +23,38 @@ export interface ExamineOptions {
 }
 
 export interface Examination {
+  readonly pool: Pool;
   readonly reports: Reports;
   readonly findings: readonly Finding[];
 }
 
-export async function examine(examiner: Examiner, options: ExamineOptions): Promise<Examination> {
-  const { connector, fleet, links } = examiner.services;
+export async function examine(deps: ProbeDeps, options: ExamineOptions): Promise<Examination> {
+  const { pool, services } = deps;
+  const { connector, fleet, links } = pool;
   const { progress, budgetMs } = options;
   const engines = [...fleet.engines];
-  progress(`Asking ${engines.length} engines about themselves`);
-  const answering = engines.filter(({ outage, silentChecks }) => outage !== "gone" && silentChecks < 3);
+  progress(`ProbeRequest ${engines.length} engines about themselves`);
+  const answering = engines.filter(({ health }) => health.outage?.kind !== "gone" && !health.isUnheard);
   const stated = await Promise.all(
-    answering.map(async (engine) => [engine, await readSelfReport(examiner, engine)] as const),
+    answering.map(async (engine) => [engine, await readSelfReport(deps, engine)] as const),
   );
-  const reports = await withInferredRoles(connector, new Map(stated));
+  const reports = await withInferredRoles(deps, new Map(stated));
 
-  const own = new Map(
-    engines.map((engine) => [engine, engineFindings(examiner, engine, reports.get(engine))]),
-  );
+  const own = new Map(engines.map((engine) => [engine, engineFindings(deps, engine, reports.get(engine))]));
   const findings = [...own.values()].flat();
   const sound = engines.filter((engine) => !own.get(engine)?.some(({ severity }) => severity === "error"));
+  // Plain engines have no links, and need not agree on anything.
+  if (pool.answeringRole === "plain" && engines.length > 0)
+    return { pool, reports, findings: merged(findings) };
   const pairs = pairsOf(sound);
   if (pairs.length === 0 && sound.length === engines.length) findings.push(noPair(engines));
 
   progress("Comparing how the engines render a chat");
-  await atMost(budgetMs, Promise.all(sound.map(({ rendering }) => rendering.read(examiner.authorization))));
+  await atMost(
+    services.clock,
+    budgetMs,
+    Promise.all(sound.map(({ rendering }) => rendering.read(deps.authorization))),
+  );
   const differences = pairs.map((pair) => ({ pair, fault: links.promptFaultOf(pair.prefill, pair.decode) }));
   for (const { pair, fault } of differences) {
     if (!fault) continue;
@@ -55,9 +64,9 @@ export async function examine(examiner: Examiner, options: ExamineOptions): Prom
 
   // A check's prompt could kill an engine that makes more tokens of it.
   const alike = differences.flatMap(({ pair, fault }) => (fault?.code === "tokenizers_differ" ? [] : pair));
-  const { checkable, withheld } = chooseChecks(examiner, alike, reports, options);
+  const { checkable, withheld } = chooseChecks(deps, alike, reports, options);
   if (checkable.length > 0) progress("Sending a small prompt over each link");
-  const results = await survey(examiner, checkable, budgetMs, progress);
+  const results = await survey(deps, checkable, budgetMs, progress);
   findings.push(...withheld, ...[...results].flatMap(([link, result]) => linkFindings(link, result)));
 
   progress("Checking block sizes and addresses");
@@ -66,26 +75,26 @@ export async function examine(examiner: Examiner, options: ExamineOptions): Prom
   const deadline = performance.now() + budgetMs / 2;
   const later = sound.map(async (engine) => {
     const good = links.of(engine).find(({ verdict }) => verdict?.state === "proven" || verdict?.answered);
-    if (options.checks !== "none" && !isStuck(engine)) await measureBlocks(examiner, engine, good, deadline);
+    if (options.checks !== "none" && !isStuck(engine)) await measureBlocks(deps, engine, good, deadline);
     const report = reports.get(engine);
     return [
       ...Array.from(engine.findings, ([code, seen]) =>
         finding(code, {}, { engine: engine.name, evidence: [seen] }),
       ),
       ...(report ? blockSizeFindings(engine, report) : []),
-      ...(await addressFindings(examiner.services, engine)),
+      ...(await addressFindings(pool, engine)),
     ];
   });
   findings.push(...(await Promise.all(later)).flat());
   findings.push(
     ...pairs.flatMap(({ prefill, decode }) => disagreements(connector, prefill, decode, reports)),
   );
-  findings.push(...unseen(examiner, sound, reports, pairs.length - results.size));
-  return { reports, findings: merged(findings) };
+  findings.push(...unseen(deps, sound, reports, pairs.length - results.size));
+  return { pool, reports, findings: merged(findings) };
 }
 
 function engineFindings(
-  { services: { connector } }: Examiner,
+  { pool: { connector } }: ProbeDeps,
   engine: Engine,
   report: SelfReport | undefined,
 ): Finding[] {
@@ -93,18 +102,19 @@ function engineFindings(
   const mistakes = report ? mistakesInIdentity(connector, engine, report) : [];
   if (mistakes.length > 0) return mistakes;
   const version = parseVersion(report?.version);
-  const fault = version && connector.checkVersion?.(version);
+  const fault = version && connector.deployment.checkVersion?.(version);
   const known = fault && {
     ...finding("version_fault", { version: report?.version }, about(fault.cause)),
     severity: fault.isFatal ? ("error" as const) : ("warning" as const),
     fix: fault.fix,
   };
-  if (engine.outage && !fault?.isFatal) {
-    const mayBeSwapped = connector.lookup && engine.reason.includes("bootstrap");
+  const { outage } = engine.health;
+  if (outage && !fault?.isFatal) {
+    const mayBeSwapped = connector.deployment.lookup && outage.reason.includes("bootstrap");
     const hint = mayBeSwapped
       ? ["a kv_consumer has no bootstrap server, so --prefill and --decode may be swapped"]
       : [];
-    return [finding("engine_unusable", { address: engine.url }, about(engine.reason, ...hint))];
+    return [finding("engine_unusable", { address: engine.url }, about(outage.reason, ...hint))];
   }
   if (engine.models.isLocked)
     return [finding("engine_key_refused", {}, about("its /v1/models answers 401 or 403"))];
@@ -128,14 +138,15 @@ function noPair(engines: readonly Engine[]): Finding {
 }
 
 function chooseChecks(
-  { services: { connector } }: Examiner,
+  { pool: { connector } }: ProbeDeps,
   pairs: Pair[],
   reports: Reports,
   { checks }: ExamineOptions,
 ) {
   if (checks === "none" || pairs.length === 0) return { checkable: [], withheld: [] };
   if (checks === "risky") return { checkable: pairs, withheld: [] };
-  if (connector.badLinkFreezes) return { checkable: [], withheld: [finding("link_check_withheld")] };
+  if (connector.kv.onFailure === "freeze")
+    return { checkable: [], withheld: [finding("link_check_withheld")] };
   const inDoubt = pairs.filter(({ prefill, decode }) => areRolesInDoubt(connector, prefill, decode, reports));
   const withheld = inDoubt.map(({ prefill, decode }) =>
     finding("roles_unconfirmed", {}, { engine: `${prefill.name} → ${decode.name}` }),
@@ -144,12 +155,11 @@ function chooseChecks(
 }
 
 function unseen(
-  { services }: Examiner,
+  { pool: { connector } }: ProbeDeps,
   engines: readonly Engine[],
   reports: Reports,
   uncheckedLinks: number,
 ): Finding[] {
-  const { connector } = services;
   const lacks: Readonly<Record<string, (engine: Engine, report: SelfReport | undefined) => boolean>> = {
     "the role": (_engine, report) => !report?.role,
     "the connector, the dtype and the tensor-parallel size": (_engine, report) => !report?.connector,
@@ -157,7 +167,7 @@ function unseen(
     "the version": (_engine, report) => !parseVersion(report?.version),
     "the block size": ({ blockSize: { best } }) => !best || best.source === "doubtful_metric",
     "the address that it advertises": ({ role, ranks: [rank] }) =>
-      role === "decode" && !(rank && connector.advertised(rank, role).remote_host),
+      role === "decode" && !(rank && hostsIn(connector.deployment.advertised(rank, role))[0]),
   };
   const evidence = Object.entries(lacks).flatMap(([what, isLacking]) => {
     const names = engines.filter((engine) => isLacking(engine, reports.get(engine))).map(({ name }) => name);

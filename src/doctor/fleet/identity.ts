@@ -2,19 +2,34 @@
 
 import { Agent } from "undici";
 import { dialled, isLoopback } from "../../address.ts";
-import type { Connector, Role } from "../../connectors/connector.ts";
+import { portsIn } from "../../connectors/advertised.ts";
+import type { Connector } from "../../connectors/connector.ts";
+import type { Role } from "../../connectors/peer.ts";
+import { createConnector } from "../../connectors/registry.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import { kvCountersOf } from "../../fleet/gauges.ts";
 import { probe } from "../../fleet/probe.ts";
 import { type Finding, finding } from "../finding.ts";
 import { findEngines } from "../host/processes.ts";
+import type { ProbeDeps } from "../probe-request.ts";
 import type { SelfReport } from "./self-report.ts";
 
 export type Reports = ReadonlyMap<Engine, SelfReport>;
 
 export function mistakesInIdentity(connector: Connector, engine: Engine, report: SelfReport): Finding[] {
   const about = (evidence: string) => ({ engine: engine.name, evidence: [evidence] });
-  const { role, connector: runs, readsKv, bootstrapPort } = report;
+  const { role, connector: runs, mode, bootstrapPort } = report;
+  if (engine.role === "plain") {
+    // An engine with a connector serves a plain pool too, unless a request without parameters would crash it.
+    if (!runs || runs === "none" || createConnector(runs).kv.servesAlone) return [];
+    return [
+      finding(
+        "connector_mismatch",
+        { value: runs, right: runs },
+        about("its /server_info says so, and it is listed as a plain engine"),
+      ),
+    ];
+  }
   if (runs && runs !== connector.name) {
     const facts = runs === "none" ? { value: "no KV connector" } : { value: runs, right: runs };
     return [
@@ -34,17 +49,12 @@ export function mistakesInIdentity(connector: Connector, engine: Engine, report:
       ),
     ];
   }
-  // Only MoRIIO's write mode can overlap its legs.
-  if (runs === "moriio" && readsKv !== undefined && readsKv === (connector.concurrentParams !== undefined)) {
-    const right = readsKv ? "read" : "write";
-    const facts = { value: `MoRIIO in ${right} mode`, key: "transfer-mode", right };
-    return [finding("connector_mismatch", facts, about(`its read_mode is ${readsKv}`))];
+  if (runs && mode && mode !== (connector.deployment.mode ?? mode)) {
+    const facts = { value: `MoRIIO in ${mode} mode`, key: "transfer-mode", right: mode };
+    return [finding("connector_mismatch", facts, about(`its read_mode is ${mode === "read"}`))];
   }
-  if (
-    engine.role === "prefill" &&
-    bootstrapPort &&
-    bootstrapPort !== (engine.settings.bootstrap_port ?? 8998)
-  ) {
+  const told = engine.ranks[0] ? portsIn(connector.deployment.advertised(engine.ranks[0], engine.role)) : [];
+  if (bootstrapPort && told.some(({ port }) => port !== bootstrapPort)) {
     const evidence = `its --disaggregation-bootstrap-port is ${bootstrapPort}`;
     return [finding("sglang_bootstrap_unreachable", {}, about(evidence))];
   }
@@ -52,8 +62,8 @@ export function mistakesInIdentity(connector: Connector, engine: Engine, report:
 }
 
 /** Fills in the roles that `/server_info` did not give, for a connector whose engines crash on the other's leg. */
-export async function withInferredRoles(connector: Connector, reports: Reports): Promise<Reports> {
-  if (!connector.lookup) return reports;
+export async function withInferredRoles(deps: ProbeDeps, reports: Reports): Promise<Reports> {
+  if (!deps.pool.connector.deployment.lookup) return reports;
   const engines = [...reports.keys()];
   const processes = engines.some(isLocal) ? await findEngines() : [];
   const inferred = await Promise.all(
@@ -63,7 +73,7 @@ export async function withInferredRoles(connector: Connector, reports: Reports):
       const own = processes.filter((each) => isLocal(engine) && !each.isInOtherNetwork && each.port === port);
       const launched =
         own.length === 1 && ((own[0]?.isDecode && "decode") || (own[0]?.isPrefill && "prefill"));
-      const role = report.role ?? (launched || (await roleByBootstrap(connector, engine, engines)));
+      const role = report.role ?? (launched || (await roleByBootstrap(deps, engine, engines)));
       // An engine that has received KV is no producer, but may be kv_both.
       const hasReceived = engine.role === "decode" && Boolean(kvCountersOf(report.metrics)?.transferred);
       return [engine, { ...report, role: role ?? (hasReceived ? "decode" : undefined) }];
@@ -76,10 +86,11 @@ const isLocal = ({ address }: Engine) => isLoopback(dialled(address.host));
 
 /** Only a producer runs a bootstrap server, which shows its role where it has a host to itself. */
 async function roleByBootstrap(
-  { lookup }: Connector,
+  { pool, services }: ProbeDeps,
   engine: Engine,
   fleet: readonly Engine[],
 ): Promise<Role | undefined> {
+  const { lookup } = pool.connector.deployment;
   const others = fleet.filter(({ role }) => role !== engine.role);
   if (!lookup || others.some(({ address }) => address.host === engine.address.host)) return undefined;
   if (engine.role === "prefill") return engine.ranks[0]?.engineId ? "prefill" : undefined;
@@ -87,9 +98,11 @@ async function roleByBootstrap(
   const lacking = others.filter(({ ranks }) => !ranks[0]?.engineId);
   const found = await Promise.all(
     lacking.map(async ({ settings }) => {
-      const reply = await probe(dispatcher, lookup.url({ address: engine.address, settings })).catch(
-        () => {},
-      );
+      const reply = await probe(
+        services.clock,
+        dispatcher,
+        lookup.url({ address: engine.address, settings }),
+      ).catch(() => {});
       return lookup.read(reply?.json);
     }),
   );
@@ -105,5 +118,7 @@ export function areRolesInDoubt(
   reports: Reports,
 ): boolean {
   const isUnknown = [prefill, decode].every((engine) => !reports.get(engine)?.role);
-  return connector.lookup !== undefined && isUnknown && prefill.url !== decode.url && !isLocal(prefill);
+  return (
+    connector.deployment.lookup !== undefined && isUnknown && prefill.url !== decode.url && !isLocal(prefill)
+  );
 }

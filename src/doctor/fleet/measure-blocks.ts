@@ -5,7 +5,8 @@ import { type BlockSize, describeSize, exactly } from "../../fleet/block-size.ts
 import type { Engine, Rank } from "../../fleet/engine.ts";
 import type { Link } from "../../fleet/links.ts";
 import { type Finding, finding } from "../finding.ts";
-import { ask, type Examiner } from "../links/ask.ts";
+import type { ProbeDeps } from "../probe-request.ts";
+import { ProbeRequest } from "../probe-request.ts";
 import type { SelfReport } from "./self-report.ts";
 
 const longestPrompt = 16_384;
@@ -22,7 +23,7 @@ const isKnown = (size: BlockSize | undefined) =>
   size !== undefined && size.source !== "doubtful_metric" && size.max <= goodEnough * size.min;
 
 /** Each prompt ends where a block would if the size were in the middle of its range, so its ids halve the range. */
-async function countIds(examiner: Examiner, { prefill, decode }: Link, deadline: number): Promise<void> {
+async function countIds(deps: ProbeDeps, { prefill, decode }: Link, deadline: number): Promise<void> {
   const ranks = { prefill: prefill.ranks[0] as Rank, decode: decode.ranks[0] as Rank };
   const model = prefill.models.sharedBase(decode.models);
   const room = roomIn(prefill, decode);
@@ -33,17 +34,22 @@ async function countIds(examiner: Examiner, { prefill, decode }: Link, deadline:
       ? Math.floor((counted.min + counted.max) / 2)
       : 4 * counted.min;
     const length = Math.min(room, middle * Math.max(1, Math.min(16, Math.floor(room / middle))));
-    if ((await ask(examiner, ranks, { model, prompt: freshTokens(length), tokens: 1 }, deadline)).kind)
+    if (
+      (await new ProbeRequest(deps, ranks, { model, prompt: freshTokens(length), tokens: 1 }).until(deadline))
+        .kind
+    )
       return;
   }
 }
 
 /** A repeated prompt hits the cache in whole blocks and never in its last token, so its own hit misses by one. */
-async function countCacheHits(examiner: Examiner, engine: Engine, deadline: number): Promise<void> {
+async function countCacheHits(deps: ProbeDeps, engine: Engine, deadline: number): Promise<void> {
   const model = engine.models.baseId;
   const hitsOn = async (prompt: number[]) => {
-    const outcome = await ask(examiner, engine.ranks[0] as Rank, { model, prompt, tokens: 1 }, deadline);
-    return outcome.kind ? undefined : outcome.said.cachedTokens;
+    const outcome = await new ProbeRequest(deps, engine.ranks[0] as Rank, { model, prompt, tokens: 1 }).until(
+      deadline,
+    );
+    return outcome.kind ? undefined : outcome.output.cachedTokens;
   };
   for (const length of new Set([Math.min(2200, roomIn(engine)), roomIn(engine)])) {
     const prompt = freshTokens(length);
@@ -61,16 +67,15 @@ const gcd = (one: number, other: number): number => (other === 0 ? one : gcd(oth
 
 /** `link` is one of the engine's that works. */
 export async function measureBlocks(
-  examiner: Examiner,
+  deps: ProbeDeps,
   engine: Engine,
   link: Link | undefined,
   deadline: number,
 ) {
   const { blockSize } = engine;
   const isInDoubt = () => blockSize.metric !== undefined && !isKnown(blockSize.best);
-  if (isInDoubt() && link?.prefill === engine) await countIds(examiner, link, deadline);
-  if (isInDoubt() && examiner.services.connector.takesPlainRequest)
-    await countCacheHits(examiner, engine, deadline);
+  if (isInDoubt() && link?.prefill === engine) await countIds(deps, link, deadline);
+  if (isInDoubt() && deps.pool.connector.kv.servesAlone) await countCacheHits(deps, engine, deadline);
 }
 
 export const sourceNames: Readonly<Record<BlockSize["source"], string>> = {

@@ -3,8 +3,8 @@
 import type { Engine } from "../../fleet/engine.ts";
 import type { Link } from "../../fleet/links.ts";
 import { type Finding, finding } from "../finding.ts";
-import type { Examiner } from "../links/ask.ts";
 import { type Checked, LinkCheck } from "../links/check.ts";
+import type { ProbeDeps } from "../probe-request.ts";
 
 const mostLinks = 64;
 // A failed check can leak blocks, and two show that the fault is the engine's.
@@ -13,12 +13,12 @@ const mostFailures = 2;
 export type Pair = Pick<Link, "prefill" | "decode">;
 
 export async function survey(
-  examiner: Examiner,
+  deps: ProbeDeps,
   pairs: readonly Pair[],
   budgetMs: number,
   progress: (line: string) => void,
 ): Promise<Map<Link, Checked>> {
-  const { links } = examiner.services;
+  const { links } = deps.pool;
   const results = new Map<Link, Checked>();
   const stuck = new Set<Engine>();
   const isHopeless = (engine: Engine) => {
@@ -40,7 +40,7 @@ export async function survey(
         if (isHopeless(decode) || performance.now() > lastStart) return;
         if (stuck.has(prefill)) continue;
         const link = links.between(prefill, decode);
-        const check = new LinkCheck(examiner, link, budgetMs);
+        const check = new LinkCheck(deps, link, budgetMs);
         const result = (await check.vetDecode()) ?? (await check.run());
         if (result.silent) stuck.add(link[result.silent]);
         links.record(link, result);

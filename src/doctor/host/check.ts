@@ -1,5 +1,8 @@
+// Everything that `doctor --this-host` checks.
+
+import type { ConnectorName } from "../../connectors/registry.ts";
 import { type Finding, finding } from "../finding.ts";
-import { type ConnectorFamily, chooseAddress } from "./connectors.ts";
+import { chooseAddress } from "./choice.ts";
 import { type Advertiser, isLocal, judge, labelOf } from "./judge.ts";
 import { type Network, resolve } from "./network.ts";
 import type { EngineProcess } from "./processes.ts";
@@ -22,7 +25,7 @@ const supposedEngine = {
 export async function checkHost(
   network: Network,
   processes: readonly EngineProcess[],
-  connector?: ConnectorFamily,
+  connector?: ConnectorName,
 ): Promise<HostCheck> {
   const { peer, facing } = network;
   const findings: Finding[] = [];

@@ -1,3 +1,5 @@
+// Prints what was seen on this host.
+
 import { printable } from "../finding.ts";
 import type { HostCheck } from "./check.ts";
 

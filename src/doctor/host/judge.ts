@@ -2,9 +2,11 @@
 
 import { isIPv6 } from "node:net";
 import { canonicalHost, isLoopback, isWildcard } from "../../address.ts";
+import type { HostRule } from "../../connectors/host-rule.ts";
 import type { DiagnosisCode, Facts } from "../../faults/diagnoses.ts";
 import { type Details, type Finding, finding } from "../finding.ts";
-import { type AddressRule, type Choice, ruleOf } from "./connectors.ts";
+import type { Choice } from "./choice.ts";
+import { ruleOf } from "./choice.ts";
 import type { Network } from "./network.ts";
 import type { EngineProcess } from "./processes.ts";
 
@@ -37,7 +39,7 @@ function faultOfReach({ ip, isConfigured }: Advertiser, network: Network): Diagn
 
 interface Case {
   readonly engine: Advertiser;
-  readonly rule: AddressRule;
+  readonly rule: HostRule;
   readonly facts: Facts;
   readonly details: Details;
 }
@@ -50,13 +52,13 @@ function ignoredVariables({ engine, rule, facts, details }: Case, isHarmless: bo
 
 /** `settled` is the address that the engine will have once the other advice is taken. */
 function faultsOfFamily({ engine, rule, facts, details }: Case, settled: string | undefined): Finding[] {
-  const { ip = "", connector, variables } = engine;
+  const { ip = "", variables } = engine;
   const right = facts.right && !isIPv6(facts.right) ? facts.right : undefined;
   if (rule.ipv6Fault && isIPv6(ip)) return [finding(rule.ipv6Fault, { ...facts, right }, details)];
   const usesIpv6 = variables?.MC_USE_IPV6 !== undefined;
   if (!rule.usesMooncake || !settled || isIPv6(settled) === usesIpv6) return [];
-  // SGLang may be using another transfer backend.
-  const weighed: Details = connector === "sglang" ? { ...details, severity: "warning" } : details;
+  // The engine may be using another transfer backend.
+  const weighed: Details = rule.usesMooncake === "by default" ? { ...details, severity: "warning" } : details;
   const code = usesIpv6 ? "mooncake_ipv4_off" : "mooncake_ipv6_off";
   return [finding(code, { ...facts, address: settled, right }, weighed)];
 }
@@ -64,10 +66,10 @@ function faultsOfFamily({ engine, rule, facts, details }: Case, settled: string 
 export function judge(engine: Advertiser, network: Network): Finding[] {
   const { pid, connector, host, ip, source, setting } = engine;
   const about = { engine: labelOf(pid) };
-  if (connector === "nixl" && engine.isDecode && !engine.isConfigured) {
+  const rule = ruleOf(connector);
+  if (rule.isUnusedByDecode && engine.isDecode && !engine.isConfigured) {
     return [finding("address_unused", {}, about)];
   }
-  const rule = ruleOf(connector);
   const { peer, facing = "" } = network;
   const isFacingUseless = rule.ipv6Fault !== undefined && isIPv6(facing);
   // An engine may have other peers, so a loopback address is never the advice.

@@ -1,10 +1,11 @@
 // What an engine's command line says. Only these few values are kept, since the rest may hold keys.
 
 import { basename } from "node:path";
-import { type ConnectorFamily, connectorsByClass } from "./connectors.ts";
+import type { ConnectorName } from "../../connectors/registry.ts";
+import { connectorRunBy } from "../../connectors/registry.ts";
 
 export interface Launch {
-  readonly connector: ConnectorFamily | undefined;
+  readonly connector: ConnectorName | undefined;
   readonly isDecode: boolean;
   readonly isPrefill: boolean;
   readonly port: number;
@@ -33,13 +34,8 @@ export function readLaunch(words: readonly string[]): Launch {
     [...text.matchAll(new RegExp(`[".]${key}(?:"\\s*:\\s*"|[ =])([^"\\s]*)`, "g"))].map(
       ([, value = ""]) => value,
     );
-  const named = valuesOf("kv[_-]connector")
-    .map((name) => connectorsByClass.get(name))
-    .find(Boolean);
-  // Old Ascend scripts load their own class under the name of vLLM's.
-  const isOldAscend = named === "mooncake" && text.includes("vllm_ascend.");
   return {
-    connector: serverIn(words) === "sglang" ? "sglang" : isOldAscend ? "ascend" : named,
+    connector: connectorRunBy(serverIn(words), valuesOf("kv[_-]connector"), /vllm_ascend\./.exec(text)?.[0]),
     isDecode: valuesOf("kv[_-]role")[0] === "kv_consumer",
     isPrefill: valuesOf("kv[_-]role")[0] === "kv_producer",
     port: Number(/ --port[ =](\d+)/.exec(text)?.[1] ?? 8000),

@@ -1,7 +1,8 @@
 // Finds the engines among the processes in Linux's /proc.
 
 import { readdir, readFile, readlink } from "node:fs/promises";
-import { addressVariables, type Variables } from "./connectors.ts";
+import type { Variables } from "../../connectors/host-rule.ts";
+import { addressVariables } from "../../connectors/host-rule.ts";
 import { isPython, isServer, type Launch, readLaunch } from "./launch.ts";
 
 export interface EngineProcess extends Launch {

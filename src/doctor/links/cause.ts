@@ -9,26 +9,14 @@ import type { Engine } from "../../fleet/engine.ts";
 import type { EngineMetrics } from "../../fleet/engine-metrics.ts";
 import { kvCountersOf } from "../../fleet/gauges.ts";
 import type { Link, LinkFault } from "../../fleet/links.ts";
-import { type ConnectorFamily, ruleOf } from "../host/connectors.ts";
-
-const usualCauses: Readonly<Record<ConnectorFamily, DiagnosisCode>> = {
-  mooncake: "decode_address_unreachable",
-  moriio: "moriio_handshake_failed",
-  nixl: "nixl_handshake_failed",
-  "nixl-push": "nixl_push_link_broken",
-  ascend: "ascend_transfer_failed",
-  "ascend-layerwise": "decode_address_unreachable",
-  "p2p-nccl": "p2p_nccl_link_broken",
-  sglang: "sglang_link_broken",
-};
 
 /** What is wrong with an advertised host by its form alone, for a peer that is `isDistant`. */
 export function faultOfHost(
-  { name }: Connector,
+  { deployment }: Connector,
   host: string,
   isDistant: boolean,
 ): DiagnosisCode | undefined {
-  const { ipv6Fault, usesMooncake } = ruleOf(name as ConnectorFamily);
+  const { ipv6Fault, usesMooncake } = deployment.host;
   if (isDistant && (isLoopback(host) || isWildcard(host))) return "address_only_local";
   if (!isIPv6(host)) return undefined;
   return ipv6Fault ?? (usesMooncake ? "mooncake_ipv6_off" : undefined);
@@ -42,7 +30,7 @@ export function likelyCause(
   metrics: Metrics,
 ): Pick<LinkFault, "code" | "facts"> {
   const { prefill, decode } = link;
-  const { variable } = ruleOf(connector.name as ConnectorFamily);
+  const { variable } = connector.deployment.host;
   const [peer, address] = [prefill, decode].map((engine) => advertisedHosts(connector, engine)[0]);
   for (const engine of [prefill, decode]) {
     for (const host of advertisedHosts(connector, engine)) {
@@ -51,7 +39,7 @@ export function likelyCause(
     }
   }
   if (hasStaleWorkers(link, metrics)) return { code: "prefill_restarted_under_fixed_id", facts: {} };
-  const code = usualCauses[connector.name as ConnectorFamily];
+  const code = connector.deployment.linkFault;
   return {
     code,
     facts: code === "decode_address_unreachable" ? { variable, address, peer } : { variable, address: peer },

@@ -1,14 +1,15 @@
 // One check of one link: a small, fresh prompt through both legs, and proof that its KV arrived.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Role } from "../../connectors/connector.ts";
+import { atMost } from "../../clock.ts";
+import type { Role } from "../../connectors/peer.ts";
 import type { Failure } from "../../exchange/failure.ts";
 import type { DiagnosisCode } from "../../faults/diagnoses.ts";
-import { atMost } from "../../fleet/at-most.ts";
 import type { Rank } from "../../fleet/engine.ts";
 import { EngineMetrics } from "../../fleet/engine-metrics.ts";
 import type { Link, Verdict } from "../../fleet/links.ts";
-import { Asking, ask, type Examiner, type Outcome, ping, type Question, type Said, saidIn } from "./ask.ts";
+import type { Outcome, ProbeDeps, ProbeOutput, Question } from "../probe-request.ts";
+import { outputIn, ProbeRequest, ping } from "../probe-request.ts";
 import { likelyCause } from "./cause.ts";
 import { compare, continuesList, freshPrompt } from "./compare.ts";
 import { sourceOfKv } from "./counters.ts";
@@ -40,10 +41,10 @@ const unverified = (why: string, failure?: Failure): Checked => ({
   evidence: [why],
   failure,
 });
-const quoted = ({ text }: Said) => JSON.stringify(text.slice(0, 80));
+const quoted = ({ text }: ProbeOutput) => JSON.stringify(text.slice(0, 80));
 
 export class LinkCheck {
-  readonly #examiner: Examiner;
+  readonly #deps: ProbeDeps;
   readonly #link: Link;
   readonly #ranks: Record<Role, Rank>;
   readonly #budgetMs: number;
@@ -51,9 +52,9 @@ export class LinkCheck {
   #isStopped = false;
 
   /** `turn` picks the ranks, so that repeated checks reach them all. */
-  constructor(examiner: Examiner, link: Link, budgetMs: number, turn = 0) {
+  constructor(deps: ProbeDeps, link: Link, budgetMs: number, turn = 0) {
     const rankOf = (role: Role) => link[role].ranks[turn % link[role].ranks.length] as Rank;
-    this.#examiner = examiner;
+    this.#deps = deps;
     this.#link = link;
     this.#ranks = { prefill: rankOf("prefill"), decode: rankOf("decode") };
     this.#budgetMs = budgetMs;
@@ -79,7 +80,11 @@ export class LinkCheck {
 
   /** For a caller that cannot keep a leg open: a fragile decode engine must first show that it would answer. */
   async vetDecode(): Promise<Checked | undefined> {
-    if (!this.#examiner.services.connector.fragileDecode || this.#link.decode.reachedAt > 0) return undefined;
+    if (
+      !this.#deps.pool.connector.kv.fragile ||
+      this.#link.decode.ranks.some(({ progress }) => progress.passedThrough > 0)
+    )
+      return undefined;
     const outcome = await this.#askAlone("decode", this.#ping());
     if (!outcome.kind) return undefined;
     return {
@@ -90,13 +95,13 @@ export class LinkCheck {
 
   async broken({ sign, evidence, code, scheduledBefore }: Sighting): Promise<Checked> {
     const [prefill, decode] = await Promise.all([this.#metricsOf("prefill"), this.#metricsOf("decode")]);
-    const cause = likelyCause(this.#examiner.services.connector, this.#link, { prefill, decode });
+    const cause = likelyCause(this.#deps.pool.connector, this.#link, { prefill, decode });
     const fault = { sign, scheduledBefore, code: code ?? cause.code, facts: code ? {} : cause.facts };
     return { state: "broken", evidence: [evidence], fault };
   }
 
   get #asksAlone(): boolean {
-    return this.#examiner.services.connector.takesPlainRequest;
+    return this.#deps.pool.connector.kv.servesAlone;
   }
 
   get #isOver(): boolean {
@@ -113,78 +118,71 @@ export class LinkCheck {
   }
 
   #askAlone(role: Role, question: Question): Promise<Outcome> {
-    return ask(this.#examiner, this.#ranks[role], question, this.#deadline);
+    return new ProbeRequest(this.#deps, this.#ranks[role], question).until(this.#deadline);
   }
 
-  async #metricsOf(role: Role): Promise<EngineMetrics | undefined> {
-    let metrics: EngineMetrics | undefined;
-    const reading = EngineMetrics.of(this.#link[role], this.#examiner.authorization).then((read) => {
-      metrics = read;
-    });
-    await atMost(
-      Math.min(patienceOf(this.#budgetMs) / 4, Math.max(0, this.#deadline - performance.now())),
-      reading,
-    );
-    return metrics;
+  #metricsOf(role: Role): Promise<EngineMetrics | undefined> {
+    const { services, authorization } = this.#deps;
+    const ms = Math.min(patienceOf(this.#budgetMs) / 4, Math.max(0, this.#deadline - performance.now()));
+    return atMost(services.clock, ms, EngineMetrics.of(this.#link[role], authorization));
   }
 
   async #round(): Promise<Checked | Sighting> {
     const before = await this.#metricsOf("decode");
     if (this.#isOver) return unverified("the check ran out of time");
     const question = this.#question();
-    const asking = new Asking(this.#examiner, this.#ranks, question);
-    const outcome = await this.#await(asking);
+    const probe = new ProbeRequest(this.#deps, this.#ranks, question);
+    const outcome = await this.#await(probe);
     if ("sign" in outcome || "state" in outcome) return outcome;
-    if (outcome.kind) return this.#judgeFailure(asking, outcome);
-    const { fallback } = asking.call.record;
-    if (fallback) return unverified(`the prefill engine offered no KV (${fallback})`);
+    if (outcome.kind) return this.#judgeFailure(probe, outcome);
+    if (probe.attempt?.transfer.state !== "fetched") return unverified("the prefill engine offered no KV");
     return (
-      (await this.#judgeAnswer(asking, question, outcome.said)) ??
-      this.#judgeSource(asking, before, outcome.said)
+      (await this.#judgeAnswer(probe, question, outcome.output)) ??
+      this.#judgeSource(probe, before, outcome.output)
     );
   }
 
-  async #await(asking: Asking): Promise<Outcome | Sighting | Checked> {
-    const { order, fragileDecode } = this.#examiner.services.connector;
+  async #await(probe: ProbeRequest): Promise<Outcome | Sighting | Checked> {
+    const { order, kv } = this.#deps.pool.connector;
     let outcome: Outcome | undefined;
-    const ended = asking.outcome.then((result) => {
+    const ended = probe.outcome.then((result) => {
       outcome = result;
     });
     // A fragile engine's leg is seen through even when stopping, as only a verdict makes it safe to close.
     const isOpen = () =>
-      !outcome && performance.now() < this.#deadline && (fragileDecode || !this.#isStopped);
+      !outcome && performance.now() < this.#deadline && (kv.fragile !== undefined || !this.#isStopped);
     const waitWhile = async (condition: () => boolean) => {
       while (isOpen() && condition()) await Promise.race([ended, sleep(pollMs)]);
     };
-    const isPrefilling = () => order === "sequential" && !asking.pairing?.prefilled;
+    const isPrefilling = () => order.kind === "sequential" && !probe.attempt?.prefilled;
 
     await waitWhile(isPrefilling);
-    const sentAt = order === "sequential" ? performance.now() : asking.call.arrivedAt;
+    const sentAt = order.kind === "sequential" ? performance.now() : probe.request.arrivedAt;
     const leg = {
       sentAt,
-      queuedAt: () => asking.pairing?.kv.lease.acceptedAt ?? sentAt,
-      isPrefilling: () => !asking.pairing?.prefilled,
-      isAwaited: () => isOpen() && !asking.call.committed,
+      queuedAt: () => probe.attempt?.transfer.hold.acceptedAt ?? sentAt,
+      isPrefilling: () => !probe.attempt?.prefilled,
+      isAwaited: () => isOpen() && !probe.request.isCommitted,
     };
-    const watch = new HangWatch(this.#examiner, this.#link, this.#ranks, leg, this.#budgetMs);
-    if (await watch.isHung()) return this.#hang(asking, sentAt, leg.queuedAt());
+    const watch = new HangWatch(this.#deps, this.#link, this.#ranks, leg, this.#budgetMs);
+    if (await watch.isHung()) return this.#hang(probe, sentAt, leg.queuedAt());
     await waitWhile(() => true);
     if (outcome) return outcome;
     const silent = isPrefilling() ? "prefill" : "decode";
-    asking.giveUp();
+    probe.giveUp();
     return {
       ...unverified(`the ${silent} engine did not get to the check in time; it may be busy or stuck`),
       silent,
     };
   }
 
-  #hang(asking: Asking, sentAt: number, queuedAt: number): Sighting {
-    const { call, pairing } = asking;
-    pairing?.kv.noteScheduled(queuedAt);
-    asking.giveUp();
+  #hang(probe: ProbeRequest, sentAt: number, queuedAt: number): Sighting {
+    probe.attempt?.fetch?.noteScheduled(queuedAt);
+    probe.giveUp();
     const seconds = ((performance.now() - sentAt) / 1000).toFixed(1);
     const evidence = `the decode engine sent no token in ${seconds} s, though nothing was ahead of the check`;
-    const wasNotCalled = call.services.connector.order === "decode first" && !this.#ranks.decode.reported;
+    const wasNotCalled =
+      this.#deps.pool.connector.order.kind === "decode first" && !this.#ranks.decode.reported;
     return {
       sign: "hang",
       evidence,
@@ -194,12 +192,12 @@ export class LinkCheck {
   }
 
   /** Only a server error on the decode leg can be the link's. SGLang reports one on either leg. */
-  #judgeFailure({ call }: Asking, failure: Failure): Checked | Sighting {
+  #judgeFailure({ request }: ProbeRequest, failure: Failure): Checked | Sighting {
     const said = failure.fault?.message ?? failure.summary;
     const isDecodes = failure.engine === this.#link.decode && this.#asksAlone;
     const namesTransfer = /It said:.*(transfer|handshake|bootstrap)/i.test(said);
     const mayBeLink =
-      failure.kind === "broken" && failure.reply && !call.committed && (isDecodes || namesTransfer);
+      failure.kind === "broken" && failure.reply && !request.isCommitted && (isDecodes || namesTransfer);
     // Engines' own words stay out of the log, as they can quote a prompt.
     return mayBeLink
       ? { sign: "error", evidence: failure.summary.replace(/\.$/, "") }
@@ -211,21 +209,21 @@ export class LinkCheck {
    * the same garbage. Where it takes no plain request, its own one token must do.
    */
   async #judgeAnswer(
-    { call }: Asking,
+    { attempt }: ProbeRequest,
     question: Question,
-    said: Said,
+    output: ProbeOutput,
   ): Promise<Checked | Sighting | undefined> {
     const ownToken = {
-      said: saidIn(call.check?.prefillReply ? [call.check.prefillReply] : []),
+      output: outputIn(attempt?.prefilled?.last ? [attempt.prefilled.last] : []),
       kind: undefined,
     };
     const reference = this.#asksAlone ? await this.#askAlone("prefill", question) : ownToken;
     if (reference.kind)
       return unverified(`the prefill engine gave no answer to compare with: ${reference.summary}`);
-    const likeness = compare(said, reference.said);
+    const likeness = compare(output, reference.output);
     if (likeness === "same" || (likeness === "unclear" && !this.#asksAlone)) return undefined;
-    if (!this.#asksAlone && (await this.#fitsHybridModel(question, said))) return undefined;
-    const evidence = `the KV did not arrive: with status 200 the answer was ${quoted(said)}, and the prefill engine's own is ${quoted(reference.said)}`;
+    if (!this.#asksAlone && (await this.#fitsHybridModel(question, output))) return undefined;
+    const evidence = `the KV did not arrive: with status 200 the answer was ${quoted(output)}, and the prefill engine's own is ${quoted(reference.output)}`;
     return { sign: "garbage", evidence };
   }
 
@@ -233,30 +231,29 @@ export class LinkCheck {
    * For a model with Mamba layers, a prefill leg leaves out the prompt's last token, so its own token is for
    * the position before. Given the answer's first token as well, it predicts the same position as the answer.
    */
-  async #fitsHybridModel(question: Question, said: Said): Promise<boolean> {
+  async #fitsHybridModel(question: Question, output: ProbeOutput): Promise<boolean> {
     const prompt = String(question.prompt);
-    if (continuesList(prompt, said)) return true;
+    if (continuesList(prompt, output)) return true;
     const longer = {
       ...question,
-      prompt: prompt + (said.tokens[0] ?? /^\s*\S*/.exec(said.text)?.[0]),
+      prompt: prompt + (output.tokens[0] ?? /^\s*\S*/.exec(output.text)?.[0]),
       tokens: 1,
     };
-    const asking = new Asking(this.#examiner, this.#ranks, longer);
-    const timer = setTimeout(() => asking.giveUp(), Math.max(0, this.#deadline - performance.now()));
-    await asking.outcome.finally(() => clearTimeout(timer));
-    const reply = asking.call.check?.prefillReply;
-    return !reply || compare(said, saidIn([reply])) === "same";
+    const probe = new ProbeRequest(this.#deps, this.#ranks, longer);
+    await probe.until(this.#deadline);
+    const reply = probe.attempt?.prefilled?.last;
+    return !reply || compare(output, outputIn([reply])) === "same";
   }
 
   async #judgeSource(
-    { pairing }: Asking,
+    { attempt }: ProbeRequest,
     before: EngineMetrics | undefined,
-    said: Said,
+    output: ProbeOutput,
   ): Promise<Checked | Sighting> {
-    const promptTokens = pairing?.prefilled?.reply.promptTokens ?? said.promptTokens ?? 40;
+    const promptTokens = attempt?.prefilled?.reply.promptTokens ?? output.promptTokens ?? 40;
     // Newer decode engines report the prefill's cache hits in place of their own.
-    const isRelayed = pairing?.prefilled?.reply.params?.includes("remote_prefill_cached_tokens");
-    const cachedTokens = isRelayed ? undefined : said.cachedTokens;
+    const isRelayed = attempt?.prefilled?.reply.params?.includes("remote_prefill_cached_tokens");
+    const cachedTokens = isRelayed ? undefined : output.cachedTokens;
     const judge = async () =>
       sourceOfKv([before, await this.#metricsOf("decode")], promptTokens, cachedTokens);
     let judged = await judge();
@@ -278,7 +275,7 @@ export class LinkCheck {
         this.#askAlone("prefill", question),
       ]);
       if (own.kind) return "the decode engine fails a plain request too";
-      if (sign === "error" || (!other.kind && compare(own.said, other.said) === "same")) return undefined;
+      if (sign === "error" || (!other.kind && compare(own.output, other.output) === "same")) return undefined;
     }
     return "the engines differ without a transfer too, so they may hold different weights";
   }

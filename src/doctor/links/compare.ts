@@ -1,7 +1,7 @@
 // A question whose answer depends on the prompt's KV, and whether two answers to it are the same.
 
 import { randomInt } from "node:crypto";
-import type { Said } from "./ask.ts";
+import type { ProbeOutput } from "../probe-request.ts";
 
 const nouns = (
   "apple river stone cloud tiger table music paper glass horse bread chair ocean train light garden " +
@@ -20,7 +20,7 @@ export function freshPrompt(): string {
 }
 
 /** Whether an answer starts with the word that comes next in a fresh prompt's list, which takes its KV. */
-export function continuesList(prompt: string, { text }: Said): boolean {
+export function continuesList(prompt: string, { text }: ProbeOutput): boolean {
   return text.startsWith(` ${prompt.split("\n")[1]?.split(" ")[wordsOfLastRound]}`);
 }
 
@@ -32,7 +32,7 @@ function isRunnerUp(token: string, candidates: Readonly<Record<string, number>>)
 }
 
 /** `unclear`: they differ from the start, and no logprobs say whether that is noise. */
-export function compare(one: Said, other: Said): "same" | "different" | "unclear" {
+export function compare(one: ProbeOutput, other: ProbeOutput): "same" | "different" | "unclear" {
   const length = Math.min(one.tokens.length, other.tokens.length);
   const at = one.tokens.slice(0, length).findIndex((token, index) => token !== other.tokens[index]);
   const [mine, theirs] = [one.candidates[at], other.candidates[at]];

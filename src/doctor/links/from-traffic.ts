@@ -2,7 +2,7 @@
 
 import type { Rank } from "../../fleet/engine.ts";
 import type { Link, Suspicion, Verdict } from "../../fleet/links.ts";
-import type { Examiner } from "./ask.ts";
+import type { ProbeDeps } from "../probe-request.ts";
 import { LinkCheck } from "./check.ts";
 import { HangWatch, patienceOf } from "./hang.ts";
 import { closedPorts, describeClosed } from "./ports.ts";
@@ -11,12 +11,12 @@ export const provenByTraffic: Verdict = { state: "proven", evidence: ["a request
 
 /** Undefined while nothing speaks against the link. A closed port alone does not, as the engines' view may differ. */
 export async function judgeFromTraffic(
-  examiner: Examiner,
+  deps: ProbeDeps,
   link: Link,
   { kind, sentAt, silent }: Suspicion,
 ): Promise<Verdict | undefined> {
   if (!silent) return undefined;
-  const { connector, deadlines } = examiner.services;
+  const [{ connector }, { deadlines }] = [deps.pool, deps.services];
   const leg = {
     sentAt,
     queuedAt: () => sentAt,
@@ -25,8 +25,7 @@ export async function judgeFromTraffic(
   };
   const ranks = { prefill: link.prefill.ranks[0] as Rank, decode: silent.rank };
   const isHung =
-    kind === "silent stream" &&
-    (await new HangWatch(examiner, link, ranks, leg, deadlines.firstToken).isHung());
+    kind === "silent stream" && (await new HangWatch(deps, link, ranks, leg, deadlines.firstToken).isHung());
   const closed = await Promise.all(
     [link.prefill, link.decode].map(async (engine) =>
       (await closedPorts(connector, engine))
@@ -42,5 +41,5 @@ export async function judgeFromTraffic(
   const evidence = [`a decode leg was silent for ${(silentMs / 1000).toFixed(1)} s`, ...closed.flat()].join(
     "; ",
   );
-  return new LinkCheck(examiner, link, deadlines.firstToken).broken({ sign: "hang", evidence });
+  return new LinkCheck(deps, link, deadlines.firstToken).broken({ sign: "hang", evidence });
 }

@@ -1,12 +1,13 @@
 // Tells a decode leg whose KV will never come from one that waits its turn: for a prefill, a slot or the wire.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Role } from "../../connectors/connector.ts";
+import type { Role } from "../../connectors/peer.ts";
 import type { Engine, Rank } from "../../fleet/engine.ts";
 import type { Link } from "../../fleet/links.ts";
 import { saysPaused } from "../../fleet/monitor.ts";
 import { inBackground } from "../../telemetry/background.ts";
-import { Asking, type Examiner, ping } from "./ask.ts";
+import type { ProbeDeps } from "../probe-request.ts";
+import { ProbeRequest, ping } from "../probe-request.ts";
 import { readLoad } from "./load.ts";
 
 // A first transfer sets up connections, which takes seconds on large engines.
@@ -30,19 +31,19 @@ export interface SilentLeg {
 }
 
 export class HangWatch {
-  readonly #examiner: Examiner;
+  readonly #deps: ProbeDeps;
   readonly #link: Link;
   readonly #ranks: Record<Role, Rank>;
   readonly #leg: SilentLeg;
   readonly #patienceMs: number;
   readonly #mostBacklogMs: number;
-  readonly #pings: Asking[] = [];
+  readonly #pings: ProbeRequest[] = [];
   /** The first and the latest time at which the engines had room for the leg. */
   #room: { readonly from: number; to: number } | undefined;
   #traffic: (number | undefined)[] = [];
 
-  constructor(examiner: Examiner, link: Link, ranks: Record<Role, Rank>, leg: SilentLeg, budgetMs: number) {
-    this.#examiner = examiner;
+  constructor(deps: ProbeDeps, link: Link, ranks: Record<Role, Rank>, leg: SilentLeg, budgetMs: number) {
+    this.#deps = deps;
     this.#link = link;
     this.#ranks = ranks;
     this.#leg = leg;
@@ -70,12 +71,12 @@ export class HangWatch {
         if (room && room.to >= dueAt) return true;
         if (now >= probedAt + halfMs || (probedAt < dueAt && dueAt <= now)) {
           probedAt = now;
-          inBackground(this.#lookForRoom(), this.#examiner.services.logger);
+          inBackground(this.#lookForRoom(), this.#deps.pool.logger);
         }
       }
       return false;
     } finally {
-      for (const asking of this.#pings) asking.giveUp();
+      for (const probe of this.#pings) probe.giveUp();
     }
   }
 
@@ -84,7 +85,7 @@ export class HangWatch {
     if (link.isInDoubt || link.verdict?.fault) return;
     link.isInDoubt = true;
     const line = { prefill: link.prefill.name, decode: link.decode.name };
-    this.#examiner.services.logger.info(line, `link ${link.name} is silent, so other links are preferred`);
+    this.#deps.pool.logger.info(line, `link ${link.name} is silent, so other links are preferred`);
   }
 
   /** Whether KV ahead of the leg has arrived since the last look, or the prefill engine could have sent none. */
@@ -92,7 +93,7 @@ export class HangWatch {
     const { prefill, decode } = this.#link;
     const before = this.#traffic;
     this.#traffic = [this.#link.workedAt, this.#trafficOf(prefill), this.#trafficOf(decode)];
-    const isUnheard = prefill.outage !== undefined || prefill.silentChecks > 2;
+    const isUnheard = prefill.isOut || prefill.health.isUnheard;
     return isUnheard || this.#traffic.some((mark, at) => Number(mark) > Number(before[at]));
   }
 
@@ -101,11 +102,11 @@ export class HangWatch {
    * until a later leg on one shows that they are not in the way.
    */
   #trafficOf(engine: Engine): number | undefined {
-    const { links, connector } = this.#examiner.services;
+    const { links, connector } = this.#deps.pool;
     const workedAt = links.of(engine).map((link) => link.workedAt);
     // Where engines take no plain request, a ping moves KV too.
     const pinged =
-      connector.takesPlainRequest || engine.role === "prefill"
+      connector.kv.servesAlone || engine.role === "prefill"
         ? []
         : [this.#ranks.decode.progress.passedThrough];
     if ([...workedAt, ...pinged].some((sentAt) => sentAt > this.#leg.sentAt)) return undefined;
@@ -114,7 +115,7 @@ export class HangWatch {
 
   #backlogMs(): number {
     if (this.#ranks.decode.gauges?.foreignLegs) return this.#mostBacklogMs;
-    const bytes = this.#examiner.services.links
+    const bytes = this.#deps.pool.links
       .of(this.#link.prefill)
       .flatMap(({ decode }) => decode.ranks)
       .reduce((sum, { progress }) => sum + progress.bytesWaitingThrough(this.#leg.sentAt), 0);
@@ -132,7 +133,7 @@ export class HangWatch {
 
   async #isPrefillFree(): Promise<boolean> {
     const { engine, progress } = this.#ranks.prefill;
-    const { authorization } = this.#examiner;
+    const { authorization } = this.#deps;
     const { sentAt } = this.#leg;
     if (progress.activity === "paused" || (await saysPaused(engine, authorization))) return false;
     if (!this.#leg.isPrefilling()) return true;
@@ -147,14 +148,14 @@ export class HangWatch {
 
   async #hasDecodeRoom(): Promise<boolean> {
     const { engine, progress } = this.#ranks.decode;
-    const { services, authorization } = this.#examiner;
+    const { pool, authorization } = this.#deps;
     const load = await readLoad(engine, authorization);
     const isFull = load && load.running > 0 && load.queued > 0;
     if ((isFull && load.hasHiddenRanks) || !this.#leg.isAwaited()) return false;
-    if (services.connector.takesPlainRequest) {
-      const asking = new Asking(this.#examiner, this.#ranks.decode, ping(engine.models.baseId));
-      this.#pings.push(asking);
-      return !(await asking.outcome).kind;
+    if (pool.connector.kv.servesAlone) {
+      const probe = new ProbeRequest(this.#deps, this.#ranks.decode, ping(engine.models.baseId));
+      this.#pings.push(probe);
+      return !(await probe.outcome).kind;
     }
     const wasPassed = progress.passedThrough > Math.max(this.#leg.queuedAt(), this.#room?.to ?? 0);
     return wasPassed || (isFull === false && !(await saysPaused(engine, authorization)));

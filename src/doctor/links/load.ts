@@ -3,7 +3,6 @@
 import { z } from "zod";
 import type { Engine } from "../../fleet/engine.ts";
 import { EngineMetrics } from "../../fleet/engine-metrics.ts";
-import { probe } from "../../fleet/probe.ts";
 
 export interface Load {
   readonly running: number;
@@ -46,8 +45,8 @@ function loadIn(metrics: EngineMetrics, { ranks }: Engine): Load | undefined {
 }
 
 /** SGLang has no `/metrics` by default, and always has this route. */
-async function readSglangLoad({ pool, url }: Engine, authorization: string | undefined) {
-  const reply = await probe(pool, new URL(`${url}/v1/loads`), authorization).catch(() => {});
+async function readSglangLoad({ connections }: Engine, authorization: string | undefined) {
+  const reply = await connections.probe("/v1/loads", { authorization }).catch(() => {});
   return sglangLoads.safeParse(reply?.json).data?.loads.reduce<Load>(
     ({ running, queued }, { num_running_reqs, queues }) => ({
       running: running + num_running_reqs,

@@ -1,9 +1,12 @@
+// Whether anything listens on the ports that an engine advertises.
+
 import { once } from "node:events";
 import { connect } from "node:net";
-import { bare, hostAndPort } from "../../address.ts";
+import { hostAndPort } from "../../address.ts";
+import { portsIn } from "../../connectors/advertised.ts";
 import type { Connector } from "../../connectors/connector.ts";
 import type { Engine } from "../../fleet/engine.ts";
-import { errorCode } from "../../fleet/probe.ts";
+import { errorCode } from "../../fleet/socket-errors.ts";
 
 const timeoutMs = 2000;
 
@@ -19,14 +22,11 @@ export interface ClosedPort {
 function portsOf(connector: Connector, engine: Engine): { host: string; port: number; key: string }[] {
   const [rank] = engine.ranks;
   if (!rank) return [];
-  const { remote_host, bootstrap_host, ...keys } = connector.advertised(rank, engine.role);
-  const host = bare(String(remote_host ?? bootstrap_host));
   // Where the reply is forwarded whole, the configured port plays no part.
-  const isKnown = rank.reported || !connector.takesPlainRequest;
-  const named = Object.entries(isKnown ? keys : {}).filter(([key, port]) => key.endsWith("_port") && port);
+  const isKnown = rank.reported || !connector.kv.servesAlone;
   const [workerHost, workerPort] = [rank.workerHosts?.[0], rank.workerPorts?.[0]];
   return [
-    ...named.map(([key, port]) => ({ host, port: Number(port), key })),
+    ...(isKnown ? portsIn(connector.deployment.advertised(rank, engine.role)) : []),
     ...(workerHost && workerPort ? [{ host: workerHost, port: workerPort, key: "worker_addr" }] : []),
   ];
 }

@@ -1,6 +1,5 @@
 // Checks links in the background while the proxy serves. Traffic never waits for it.
 
-import type { Services } from "../../exchange/services.ts";
 import { diagnose } from "../../faults/diagnoses.ts";
 import { BlockSizeEvidence } from "../../fleet/block-size.ts";
 import type { Engine, KvCounters } from "../../fleet/engine.ts";
@@ -8,7 +7,7 @@ import type { Link, Verdict } from "../../fleet/links.ts";
 import { inBackground } from "../../telemetry/background.ts";
 import { mistakesInIdentity } from "../fleet/identity.ts";
 import { readSelfReport } from "../fleet/self-report.ts";
-import type { Examiner } from "./ask.ts";
+import type { ProbeDeps } from "../probe-request.ts";
 import { LinkCheck } from "./check.ts";
 import { judgeFromTraffic, provenByTraffic } from "./from-traffic.ts";
 import { patienceOf } from "./hang.ts";
@@ -27,7 +26,7 @@ const routineMs = { inUse: 60_000, perLinkOfEngine: 10_000, idle: 600_000 };
 const computedPerTransferred = 1 / 50;
 const recomputedThatCount = 32;
 
-interface History {
+interface LinkHistory {
   checks: number;
   /** Checks in a row with the same result. */
   streak: number;
@@ -37,25 +36,18 @@ interface History {
   mayRecompute: boolean;
 }
 
-export interface WatchOptions {
-  readonly authorization: string | undefined;
-  /** Whether checks are sent even where a bad link can freeze an engine. */
-  readonly mayFreeze: boolean;
-}
-
-const doubled = (firstMs: number, longestMs: number, { streak }: History) =>
+const doubled = (firstMs: number, longestMs: number, { streak }: LinkHistory) =>
   Math.min(longestMs, firstMs * 2 ** (streak - 1));
 
 const pairOf = (one: Engine, other: Engine) =>
   one.role === "prefill" ? { prefill: one, decode: other } : { prefill: other, decode: one };
 
 export class LinkWatch {
-  readonly #services: Services;
-  readonly #examiner: Examiner;
+  readonly #deps: ProbeDeps;
   readonly #sendsChecks: boolean;
   readonly #timer = setInterval(() => this.#tick(), tickMs).unref();
-  readonly #histories = new WeakMap<Link, History>();
-  /** Each engine's count of deaths when it was last seen up. */
+  readonly #histories = new WeakMap<Link, LinkHistory>();
+  /** Each engine's restart epoch when it was last seen up. */
   readonly #lives = new WeakMap<Engine, number>();
   /** Each decode engine's latest counters, and the tokens that it has computed where it should have received them. */
   readonly #tallies = new WeakMap<Engine, { counters: KvCounters; recomputed: number }>();
@@ -65,11 +57,11 @@ export class LinkWatch {
   /** One check at a time on a decode engine keeps its counters readable, and its leaks few. */
   readonly #running = new Map<Engine, LinkCheck | undefined>();
 
-  constructor(services: Services, { authorization, mayFreeze }: WatchOptions) {
-    this.#services = services;
-    this.#examiner = { services, authorization };
-    this.#sendsChecks = mayFreeze || !services.connector.badLinkFreezes;
-    services.fleet.listen({ left: (engine) => this.#owed.delete(engine) });
+  /** `mayFreeze` sends checks even where a bad link can freeze an engine. */
+  constructor(deps: ProbeDeps, mayFreeze: boolean) {
+    this.#deps = deps;
+    this.#sendsChecks = mayFreeze || deps.pool.connector.kv.onFailure !== "freeze";
+    deps.pool.fleet.listen({ left: (engine) => this.#owed.delete(engine) });
     this.#tick();
   }
 
@@ -79,12 +71,12 @@ export class LinkWatch {
   }
 
   #tick(): void {
-    const { fleet, links, logger } = this.#services;
+    const { fleet, links, logger } = this.#deps.pool;
     for (const engine of fleet.engines) {
       this.#followCounters(engine);
-      if (engine.outage || this.#lives.get(engine) === engine.deaths) continue;
+      if (engine.isOut || this.#lives.get(engine) === engine.health.restartEpoch) continue;
       if (this.#lives.has(engine)) this.#startOver(engine);
-      this.#lives.set(engine, engine.deaths);
+      this.#lives.set(engine, engine.health.restartEpoch);
       this.#vetted.delete(engine);
       inBackground(this.#vet(engine), logger);
     }
@@ -106,13 +98,13 @@ export class LinkWatch {
     const recomputed = Math.max(0, (before?.recomputed ?? 0) + excess);
     const isSuspect = recomputed >= recomputedThatCount || rise("failedTransfers") > 0;
     this.#tallies.set(engine, { counters, recomputed: isSuspect ? 0 : recomputed });
-    for (const link of isSuspect ? this.#services.links.of(engine) : [])
+    for (const link of isSuspect ? this.#deps.pool.links.of(engine) : [])
       this.#historyOf(link).mayRecompute = true;
   }
 
   /** After a restart nothing is known, except that a broken link stays out of use until it is checked again. */
   #startOver(engine: Engine): void {
-    const { links } = this.#services;
+    const { links } = this.#deps.pool;
     engine.blockSize = new BlockSizeEvidence();
     for (const link of links.of(engine)) {
       this.#histories.delete(link);
@@ -122,19 +114,19 @@ export class LinkWatch {
 
   /** A check would crash an engine that says it runs in another role, or with another connector. */
   async #vet(engine: Engine): Promise<void> {
-    const { authorization } = this.#examiner;
+    const { authorization } = this.#deps;
     const [report] = await Promise.all([
-      readSelfReport(this.#examiner, engine),
+      readSelfReport(this.#deps, engine),
       engine.rendering.read(authorization),
     ]);
-    const mistakes = mistakesInIdentity(this.#services.connector, engine, report);
+    const mistakes = mistakesInIdentity(this.#deps.pool.connector, engine, report);
     for (const { message, fix } of mistakes) engine.warnOnce(`${message} ${fix}`);
-    if (mistakes.length > 0 || !this.#services.fleet.engines.includes(engine)) return;
+    if (mistakes.length > 0 || !this.#deps.pool.fleet.engines.includes(engine)) return;
     this.#vetted.add(engine);
     if (this.#sendsChecks) this.#owed.add(engine);
   }
 
-  #historyOf(link: Link): History {
+  #historyOf(link: Link): LinkHistory {
     const history = this.#histories.get(link) ?? {
       checks: 0,
       streak: 0,
@@ -158,7 +150,7 @@ export class LinkWatch {
       return sinceMs > doubled(firstWaitMs, longestWaitMs, history);
     const ageMs = Math.min(sinceMs, now - history.knownAt);
     if (ageMs < routineMs.inUse || !(verdict || wasUsed)) return false;
-    const shareMs = routineMs.perLinkOfEngine * this.#services.links.of(link.decode).length;
+    const shareMs = routineMs.perLinkOfEngine * this.#deps.pool.links.of(link.decode).length;
     return ageMs > Math.max(shareMs, wasUsed ? 0 : routineMs.idle);
   }
 
@@ -172,13 +164,13 @@ export class LinkWatch {
       this.#takesChecks(decode) &&
       !this.#running.has(decode) &&
       // A check's prompt could kill an engine that makes more tokens of it.
-      this.#services.links.promptFaultOf(prefill, decode)?.code !== "tokenizers_differ" &&
+      this.#deps.pool.links.promptFaultOf(prefill, decode)?.code !== "tokenizers_differ" &&
       this.#running.size < mostAtOnce
     );
   }
 
   #partnersOf(engine: Engine): Engine[] {
-    return this.#services.fleet.engines.filter((other) => {
+    return this.#deps.pool.fleet.engines.filter((other) => {
       const { prefill, decode } = pairOf(engine, other);
       return (
         other.role !== engine.role && other.usable && prefill.models.sharesBase(decode.models, undefined)
@@ -188,7 +180,7 @@ export class LinkWatch {
 
   /** Checks one new link of the engine, with the partner that has had the fewest. */
   #cover(engine: Engine): void {
-    const { links } = this.#services;
+    const { links } = this.#deps.pool;
     if (!this.#takesChecks(engine) || this.#running.size >= mostAtOnce) return;
     const isChecked = (link: Link | undefined) => link !== undefined && this.#historyOf(link).checks > 0;
     const uncheckedOf = (one: Engine) =>
@@ -207,14 +199,18 @@ export class LinkWatch {
     if (!partner) return;
     this.#owed.delete(engine);
     const { prefill, decode } = pairOf(engine, partner);
-    inBackground(this.#check(links.between(prefill, decode)), this.#services.logger);
+    inBackground(this.#check(links.between(prefill, decode)), this.#deps.pool.logger);
   }
 
   async #check(link: Link): Promise<void> {
     const { prefill, decode } = link;
-    const { links, metrics, deadlines } = this.#services;
-    const check = new LinkCheck(this.#examiner, link, deadlines.firstToken, this.#historyOf(link).checks++);
-    const [deaths, startedAt] = [prefill.deaths + decode.deaths, performance.now()];
+    const { links } = this.#deps.pool;
+    const { metrics, deadlines } = this.#deps.services;
+    const check = new LinkCheck(this.#deps, link, deadlines.firstToken, this.#historyOf(link).checks++);
+    const [restartEpoch, startedAt] = [
+      prefill.health.restartEpoch + decode.health.restartEpoch,
+      performance.now(),
+    ];
     this.#running.set(decode, check);
     const verdict = await check.run().finally(() => this.#running.delete(decode));
     metrics.linkChecks.inc({ result: verdict.state });
@@ -222,7 +218,10 @@ export class LinkWatch {
     link.suspicion = undefined;
     this.#historyOf(link).mayRecompute = false;
     // What an engine did while it was dying says nothing of the link.
-    const isVoid = deaths !== prefill.deaths + decode.deaths || prefill.outage || decode.outage;
+    const isVoid =
+      restartEpoch !== prefill.health.restartEpoch + decode.health.restartEpoch ||
+      prefill.isOut ||
+      decode.isOut;
     if (verdict.state === "proven") link.worked(startedAt);
     // With nothing against the link, a check that proves nothing leaves its proof standing.
     const proof =
@@ -249,17 +248,17 @@ export class LinkWatch {
       // Only a request can show that it works again.
       const history = this.#historyOf(link);
       const isRested = now - history.endedAt > doubled(6 * firstWaitMs, longestWaitMs, history);
-      if (isRested) this.#services.links.record(link, undefined);
+      if (isRested) this.#deps.pool.links.record(link, undefined);
       link.suspicion = undefined;
     } else if (!suspicion) {
       if (!verdict && Number.isFinite(link.workedAt)) this.#record(link, provenByTraffic);
     } else if (
       (suspicion.kind === "silent stream" ||
-        now - suspicion.sentAt > patienceOf(this.#services.deadlines.firstToken)) &&
+        now - suspicion.sentAt > patienceOf(this.#deps.services.deadlines.firstToken)) &&
       !this.#running.has(decode)
     ) {
       this.#running.set(decode, undefined);
-      const judging = judgeFromTraffic(this.#examiner, link, suspicion).then((judged) => {
+      const judging = judgeFromTraffic(this.#deps, link, suspicion).then((judged) => {
         if (judged) this.#record(link, judged);
         link.suspicion = undefined;
         // With no check to clear a doubt, only a request can.
@@ -267,12 +266,12 @@ export class LinkWatch {
         const pauseMs = judged || suspicion.kind === "silent stream" ? 0 : firstWaitMs;
         setTimeout(() => this.#running.delete(decode), pauseMs).unref();
       });
-      inBackground(judging, this.#services.logger);
+      inBackground(judging, this.#deps.pool.logger);
     }
   }
 
   #record(link: Link, { state, evidence, fault, answered }: Verdict): void {
-    const { links, logger } = this.#services;
+    const { links, logger } = this.#deps.pool;
     const history = this.#historyOf(link);
     const before = link.verdict?.state;
     history.endedAt = performance.now();

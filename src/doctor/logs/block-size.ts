@@ -1,3 +1,5 @@
+// Whether the block size in a log is one that the engine's metric gets wrong.
+
 import type { DiagnosisCode } from "../../faults/diagnoses.ts";
 import { type Finding, finding } from "../finding.ts";
 import type { StatedBlockSize } from "./startup.ts";

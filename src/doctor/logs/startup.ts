@@ -1,6 +1,7 @@
 // What an engine says about itself as it starts, which gives later errors their meaning.
 
-import { addressRules, connectorsByClass } from "../host/connectors.ts";
+import { connectorRunBy } from "../../connectors/registry.ts";
+import { ruleOf } from "../host/choice.ts";
 import { addressAfter, addressAt, type LoggedAddress } from "./addresses.ts";
 
 export interface Quote {
@@ -19,6 +20,7 @@ const mostHosts = 8;
 
 export class Startup {
   version: string | undefined;
+  server: "vllm" | "sglang" = "vllm";
   connector: string | undefined;
   role: string | undefined;
   blockSize: StatedBlockSize | undefined;
@@ -27,8 +29,8 @@ export class Startup {
 
   /** The variable that sets the advertised address, unless the log does not say which connector runs. */
   get addressVariable(): string | undefined {
-    const family = this.connector === "sglang" ? "sglang" : connectorsByClass.get(this.connector ?? "");
-    return family && addressRules[family].variable;
+    const name = connectorRunBy(this.server, [this.connector ?? ""]);
+    return name && ruleOf(name).variable;
   }
 
   /** Unknown when several hosts were announced, as in a log that mixes engines. */
@@ -73,7 +75,7 @@ export const statements: Readonly<Record<string, Statement>> = {
   "kv_connector='": connector,
   "Creating v1 connector with name: ": connector,
   "server_args=ServerArgs(": (startup) => {
-    startup.connector = "sglang";
+    startup.server = "sglang";
   },
   "kv_role='": field("role", /^kv_\w{1,20}/),
   "P2P handshake, listening on": listening,

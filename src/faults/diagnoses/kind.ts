@@ -1,3 +1,5 @@
+// The shape of an entry in the catalogue of diagnoses.
+
 export type Severity = "error" | "warning" | "note";
 
 /** What is known about one occurrence of a fault. The words must read well without any of it. */

@@ -1,29 +1,34 @@
+// Discovery by DNS: every address of a name is an engine.
+
 import { lookup } from "node:dns/promises";
 import { hostAndPort, urlOf } from "../../address.ts";
-import type { Role } from "../../connectors/connector.ts";
+import { atMost, type Clock } from "../../clock.ts";
+import type { EngineRole } from "../../connectors/peer.ts";
 import { inBackground } from "../../telemetry/background.ts";
 import type { Logger } from "../../telemetry/log.ts";
-import { atMost } from "../at-most.ts";
-import { errorCode } from "../probe.ts";
+import { errorCode } from "../socket-errors.ts";
 import type { Entry } from "./merge.ts";
 import { firstAnswerMs, type Listing, type Reporter, type Source } from "./source.ts";
 
 /** A URL whose host stands for several engines, and the settings that they share. */
 export interface DnsName {
-  readonly role: Role;
+  readonly role: EngineRole;
   readonly entry: Entry;
+  /** The flag or key that gave it. */
+  readonly setting: string;
 }
 
-/** Every address of a name is an engine. */
 export class DnsSource implements Source {
   readonly name = "dns";
   readonly #addresses: Map<DnsName, readonly string[]>;
   readonly #troubles = new Map<DnsName, string | undefined>();
   readonly #intervalMs: number;
+  readonly #clock: Clock;
   readonly #logger: Logger;
   #stopped = false;
 
-  constructor(names: readonly DnsName[], intervalMs: number, logger: Logger) {
+  constructor(names: readonly DnsName[], intervalMs: number, clock: Clock, logger: Logger) {
+    this.#clock = clock;
     this.#addresses = new Map(names.map((name) => [name, []]));
     this.#intervalMs = intervalMs;
     this.#logger = logger;
@@ -31,7 +36,7 @@ export class DnsSource implements Source {
 
   start(reporter: Reporter): Promise<unknown> {
     const lookups = [...this.#addresses.keys()].map((name) => this.#follow(name, reporter));
-    return atMost(firstAnswerMs, Promise.all(lookups));
+    return atMost(this.#clock, firstAnswerMs, Promise.all(lookups));
   }
 
   stop(): void {
@@ -48,7 +53,7 @@ export class DnsSource implements Source {
         [...this.#addresses].flatMap(([each, found]) => found.map((ip) => listingOf(each, ip))),
       );
     }
-    setTimeout(() => inBackground(this.#follow(name, reporter), this.#logger), this.#intervalMs).unref();
+    this.#clock.after(this.#intervalMs, () => inBackground(this.#follow(name, reporter), this.#logger));
   }
 
   /** Undefined when the lookup failed, which says nothing about the engines. */
@@ -65,16 +70,16 @@ export class DnsSource implements Source {
       const trouble = hasNoRecords
         ? `${host} has no addresses. Check the name, and that its engines are running.`
         : `${host} cannot be looked up (${code}), so its last addresses are kept. Check the DNS server.`;
-      if (this.#troubles.get(name) !== trouble) this.#logger.warn(`--${name.role}-dns: ${trouble}`);
+      if (this.#troubles.get(name) !== trouble) this.#logger.warn(`${name.setting}: ${trouble}`);
       this.#troubles.set(name, trouble);
       return hasNoRecords ? [] : undefined;
     }
   }
 }
 
-function listingOf({ role, entry }: DnsName, ip: string): Listing {
+function listingOf({ role, entry, setting }: DnsName, ip: string): Listing {
   const { protocol, port } = new URL(entry.url.origin);
   const url = `${protocol}//${hostAndPort(ip, port)}${entry.url.basePath}`;
-  const flag = `--${role}-dns ${urlOf(entry.url)}`;
+  const flag = `${setting} ${urlOf(entry.url)}`;
   return { id: `${flag} ${ip}`, role, entry: { ...entry, url }, at: (key) => `${flag}, at ${ip}: ${key}` };
 }

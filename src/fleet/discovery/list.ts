@@ -1,3 +1,5 @@
+// The sources that list engines one by one.
+
 import { parseEngineAddress } from "../../address.ts";
 import type { EngineSpec } from "../engine.ts";
 import { identityOf } from "./merge.ts";
@@ -21,6 +23,11 @@ export class ListSource implements Source {
 
   stop(): void {
     this.#reporter = undefined;
+  }
+
+  /** The mistakes for which `replace` would change nothing. */
+  check(listings: readonly Listing[]): readonly string[] {
+    return this.#reporter?.check(listings) ?? [];
   }
 
   /** Changes nothing if there are mistakes, and gives them. */

@@ -5,15 +5,17 @@ import { isIPv6 } from "node:net";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Reply, Router } from "zeromq";
 import { hostAndPort, inNetworks } from "../../address.ts";
+import type { Clock } from "../../clock.ts";
 import { inBackground } from "../../telemetry/background.ts";
 import type { Logger } from "../../telemetry/log.ts";
-import { errorCode } from "../probe.ts";
+import { errorCode } from "../socket-errors.ts";
 
 export interface SocketOptions {
   /** Undefined for every interface. */
   readonly host: string | undefined;
   readonly port: number;
   readonly allowedNetworks: readonly string[];
+  readonly clock: Clock;
   readonly logger: Logger;
 }
 
@@ -64,7 +66,7 @@ export async function listenForFrames(
     throw new Error(`Cannot listen on ${hostAndPort(options.host ?? "*", options.port)} (${code}). ${fix}`);
   }
   inBackground(vetSenders(gate, inNetworks(options.allowedNetworks), onStranger), options.logger);
-  inBackground(receive(router, onMessage), options.logger);
+  inBackground(receive(options.clock, router, onMessage), options.logger);
   return { endpoint: String(router.lastEndpoint), close };
 }
 
@@ -79,12 +81,12 @@ async function bind(router: Router, { host, port }: SocketOptions): Promise<void
   return bindTo("::").catch(() => bindTo("0.0.0.0"));
 }
 
-async function receive(router: Router, onMessage: Handlers["onMessage"]): Promise<void> {
+async function receive(clock: Clock, router: Router, onMessage: Handlers["onMessage"]): Promise<void> {
   let busyMs = 0;
   for await (const [, ...frames] of router) {
-    const startedAt = performance.now();
+    const startedAt = clock.now();
     onMessage(frames);
-    busyMs += performance.now() - startedAt;
+    busyMs += clock.now() - startedAt;
     // A whole fleet registers at once when the proxy restarts, and requests must not wait behind that.
     // Yielding after each message would let a busy proxy fall behind, and expire live engines.
     if (busyMs > sliceMs) busyMs = await nextTurn(0);

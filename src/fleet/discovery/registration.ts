@@ -1,3 +1,5 @@
+// Discovery by registration: engines announce themselves over ZMQ, until they fall silent.
+
 import { isDeepStrictEqual } from "node:util";
 import { decode } from "@msgpack/msgpack";
 import type { Registration, RegistrationReader } from "../../connectors/registration.ts";
@@ -15,11 +17,10 @@ const maxWarnings = 64;
 const forgetWarningsMs = 600_000;
 const decodeLimits = { maxArrayLength: 1024, maxMapLength: 64 };
 
-/** Engines that announce themselves over ZMQ, until they fall silent. */
 export class RegistrationSource implements Source {
   readonly name = "registration";
   readonly #options: RegistrationOptions;
-  readonly #registered = new Map<string, { listing: Listing; expiry: NodeJS.Timeout }>();
+  readonly #registered = new Map<string, { listing: Listing; cancelExpiry(): void }>();
   readonly #warned = new Set<string>();
   #close: (() => void) | undefined;
 
@@ -41,7 +42,7 @@ export class RegistrationSource implements Source {
 
   stop(): void {
     this.#close?.();
-    for (const { expiry } of this.#registered.values()) clearTimeout(expiry);
+    for (const { cancelExpiry } of this.#registered.values()) cancelExpiry();
   }
 
   /** Gives the reasons why the message is ignored. */
@@ -63,7 +64,7 @@ export class RegistrationSource implements Source {
     const id = entry.url;
     const known = this.#registered.get(id);
     if (known?.listing.role === role && isDeepStrictEqual(known.listing.entry, entry)) {
-      known.expiry.refresh();
+      this.#keep(known.listing, reporter);
       return [];
     }
     if (!known && this.#registered.size >= maxEngines)
@@ -71,10 +72,15 @@ export class RegistrationSource implements Source {
     const listing: Listing = { id, role, entry, at: (key) => `the registered ${key} of ${entry.url}` };
     const mistakes = reporter.offer([...this.#listings().filter((other) => other.id !== id), listing]);
     if (mistakes.length > 0) return mistakes;
-    clearTimeout(known?.expiry);
-    const expiry = setTimeout(() => this.#expire(listing, reporter), this.#options.ttlMs);
-    this.#registered.set(id, { listing, expiry });
+    this.#keep(listing, reporter);
     return [];
+  }
+
+  #keep(listing: Listing, reporter: Reporter): void {
+    const { clock, ttlMs } = this.#options;
+    this.#registered.get(listing.id)?.cancelExpiry();
+    const cancelExpiry = clock.after(ttlMs, () => this.#expire(listing, reporter));
+    this.#registered.set(listing.id, { listing, cancelExpiry });
   }
 
   #expire({ id, role, entry }: Listing, reporter: Reporter): void {
@@ -92,7 +98,7 @@ export class RegistrationSource implements Source {
     const line = mistakes.join(" ").replace(/\p{Cc}/gu, " ");
     if (line === "" || this.#warned.has(line) || this.#warned.size >= maxWarnings) return;
     this.#warned.add(line);
-    setTimeout(() => this.#warned.delete(line), forgetWarningsMs).unref();
+    this.#options.clock.after(forgetWarningsMs, () => this.#warned.delete(line));
     this.#options.logger.warn(`registration ignored: ${line}`);
   }
 }

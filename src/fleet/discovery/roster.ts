@@ -1,8 +1,10 @@
+// Turns the sources' lists into a fleet.
+
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "../../telemetry/log.ts";
 import type { EngineSpec } from "../engine.ts";
 import type { Fleet } from "../fleet.ts";
-import { type Claim, type Entry, identityOf, type Merged, merge } from "./merge.ts";
+import { type Entry, identityOf, type Merged, merge, type SoundListing } from "./merge.ts";
 import { type Listing, type Reporter, type SourceName, sourceNames } from "./source.ts";
 
 /** The config file's schema and checks. */
@@ -15,15 +17,15 @@ export interface Rules {
 }
 
 /** One source's list, once read. */
-interface Reading {
+interface SourceList {
   /** By the listings' ids. */
-  readonly claims: ReadonlyMap<string, Claim>;
+  readonly sound: ReadonlyMap<string, SoundListing>;
   readonly mistakes: readonly string[];
 }
 
-/** The fleet that some readings lead to. The other maps are by identity. */
-interface Plan {
-  readonly readings: ReadonlyMap<SourceName, Reading>;
+/** The fleet that some lists lead to. The other maps are by identity. */
+interface Proposal {
+  readonly lists: ReadonlyMap<SourceName, SourceList>;
   readonly merged: ReadonlyMap<string, Merged>;
   readonly members: ReadonlyMap<string, Merged>;
   readonly refused: ReadonlyMap<string, readonly string[]>;
@@ -35,15 +37,15 @@ export class Roster {
   readonly #fleet: Fleet;
   readonly #rules: Rules;
   readonly #logger: Logger;
-  #current: Plan = {
-    readings: new Map(),
+  #current: Proposal = {
+    lists: new Map(),
     merged: new Map(),
     members: new Map(),
     refused: new Map(),
     warnings: [],
   };
   // A source reports its whole list for each change, and most of it has been read before.
-  readonly #claims = new WeakMap<Listing, Claim>();
+  readonly #sound = new WeakMap<Listing, SoundListing>();
   #logged = new Set<string>();
 
   constructor(fleet: Fleet, rules: Rules, logger: Logger) {
@@ -54,45 +56,46 @@ export class Roster {
 
   reporterFor(source: SourceName): Reporter {
     return {
-      report: (listings) => this.#apply(this.#plan(source, this.#read(source, listings))),
-      offer: (listings) => this.#offer(source, this.#read(source, listings)),
+      report: (listings) => this.#apply(this.#propose(source, this.#read(source, listings))),
+      check: (listings) => this.#offer(source, this.#read(source, listings), false),
+      offer: (listings) => this.#offer(source, this.#read(source, listings), true),
     };
   }
 
-  #offer(source: SourceName, reading: Reading): readonly string[] {
-    if (reading.mistakes.length > 0) return reading.mistakes;
-    const plan = this.#plan(source, reading);
-    const before = this.#current.readings.get(source)?.claims;
-    const mistakes = [...reading.claims]
+  #offer(source: SourceName, list: SourceList, applies: boolean): readonly string[] {
+    if (list.mistakes.length > 0) return list.mistakes;
+    const proposal = this.#propose(source, list);
+    const before = this.#current.lists.get(source)?.sound;
+    const mistakes = [...list.sound]
       .filter(([id, { entry }]) => !isDeepStrictEqual(before?.get(id)?.entry, entry))
-      .flatMap(([, { identity }]) => plan.refused.get(identity) ?? []);
-    if (mistakes.length === 0) this.#apply(plan);
+      .flatMap(([, { identity }]) => proposal.refused.get(identity) ?? []);
+    if (applies && mistakes.length === 0) this.#apply(proposal);
     return mistakes;
   }
 
-  #read(source: SourceName, listings: readonly Listing[]): Reading {
-    const before = this.#current.readings.get(source)?.claims;
-    const claims = new Map<string, Claim>();
+  #read(source: SourceName, listings: readonly Listing[]): SourceList {
+    const before = this.#current.lists.get(source)?.sound;
+    const sound = new Map<string, SoundListing>();
     const mistakes: string[] = [];
     for (const listing of listings) {
       const { id, role, at } = listing;
-      if (!this.#claims.has(listing)) {
+      if (!this.#sound.has(listing)) {
         const read = listing.mistakes?.length ? { mistakes: listing.mistakes } : this.#rules.read(listing);
         const { entry } = read;
         if (entry)
-          this.#claims.set(listing, { source, role, at, entry, identity: identityOf(role, entry.url) });
+          this.#sound.set(listing, { source, role, at, entry, identity: identityOf(role, entry.url) });
         mistakes.push(...read.mistakes);
       }
-      const claim = this.#claims.get(listing) ?? lastValid(listing, before?.get(id));
-      if (claim) claims.set(id, claim);
+      const valid = this.#sound.get(listing) ?? lastValid(listing, before?.get(id));
+      if (valid) sound.set(id, valid);
     }
-    return { claims, mistakes };
+    return { sound, mistakes };
   }
 
-  #plan(source: SourceName, reading: Reading): Plan {
-    const readings = new Map(this.#current.readings).set(source, reading);
-    const claims = sourceNames.flatMap((name) => [...(readings.get(name)?.claims.values() ?? [])]);
-    const merged = merge(claims, this.#current.merged);
+  #propose(source: SourceName, list: SourceList): Proposal {
+    const lists = new Map(this.#current.lists).set(source, list);
+    const sound = sourceNames.flatMap((name) => [...(lists.get(name)?.sound.values() ?? [])]);
+    const merged = merge(sound, this.#current.merged);
     const before = this.#current.members;
     // Engines that are already in stay in, so that of two that clash it is the newcomer that is refused.
     const members = new Map(
@@ -109,22 +112,22 @@ export class Roster {
       if (spec === engine.spec) warnings.push(...findings.warnings);
       else refused.set(identity, findings.mistakes);
     }
-    return { readings, merged, members, refused, warnings };
+    return { lists, merged, members, refused, warnings };
   }
 
-  #apply(plan: Plan): void {
-    const mistakes = [...plan.readings.values()]
-      .flatMap((reading) => reading.mistakes)
-      .concat(...plan.refused.values());
-    const lines = new Set([...mistakes.map((mistake) => `entry ignored: ${mistake}`), ...plan.warnings]);
+  #apply(proposal: Proposal): void {
+    const mistakes = [...proposal.lists.values()]
+      .flatMap((list) => list.mistakes)
+      .concat(...proposal.refused.values());
+    const lines = new Set([...mistakes.map((mistake) => `entry ignored: ${mistake}`), ...proposal.warnings]);
     for (const line of lines) if (!this.#logged.has(line)) this.#logger.warn(line);
     this.#logged = lines;
-    this.#current = plan;
-    this.#fleet.update([...plan.members.values()]);
+    this.#current = proposal;
+    this.#fleet.update([...proposal.members.values()]);
   }
 }
 
 /** A typo in one annotation must not keep a terminating pod in service. */
-function lastValid({ entry }: Listing, claim: Claim | undefined): Claim | undefined {
-  return claim && entry.drain === true ? { ...claim, entry: { ...claim.entry, drain: true } } : claim;
+function lastValid({ entry }: Listing, last: SoundListing | undefined): SoundListing | undefined {
+  return last && entry.drain === true ? { ...last, entry: { ...last.entry, drain: true } } : last;
 }

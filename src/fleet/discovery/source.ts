@@ -1,7 +1,7 @@
 // A source says which engines exist. The roster checks what the sources say, and merges it into the fleet.
 
-import type { Role } from "../../connectors/connector.ts";
 import type { Params } from "../../connectors/params/parse.ts";
+import type { EngineRole } from "../../connectors/peer.ts";
 
 /** Where two sources give one engine different values for a key, the earlier wins. */
 export const sourceNames = ["admin", "config", "kubernetes", "dns", "registration"] as const;
@@ -11,7 +11,7 @@ export type SourceName = (typeof sourceNames)[number];
 export interface Listing {
   /** Unique within the source. A listing that turns invalid keeps the last valid entry with its id. */
   readonly id: string;
-  readonly role: Role;
+  readonly role: EngineRole;
   /** In the form of a config file's entry. */
   readonly entry: Params;
   /** What the source itself found wrong with it. */
@@ -20,10 +20,12 @@ export interface Listing {
   at(key: string): string;
 }
 
-/** Both methods take the source's whole current list. */
+/** Each method takes the source's whole current list. */
 export interface Reporter {
   /** Applies what is valid, and logs the rest. */
   report(listings: readonly Listing[]): void;
+  /** Gives the mistakes for which `offer` would refuse it. */
+  check(listings: readonly Listing[]): readonly string[];
   /** Applies all of a change or, if that has mistakes, none of it. Gives the mistakes. */
   offer(listings: readonly Listing[]): readonly string[];
 }

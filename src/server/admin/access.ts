@@ -1,3 +1,5 @@
+// Who may call the admin port.
+
 import type { IncomingHttpHeaders } from "node:http";
 import { bare, isLoopback, parseUrl } from "../../address.ts";
 import { Fault } from "../../faults/fault.ts";

@@ -1,6 +1,7 @@
 // The admin listener. Every route added to it is behind its access check, and may throw a Fault.
 
 import { type FastifyInstance, type FastifyReply, fastify } from "fastify";
+import { parseJson } from "../../api/parse-json.ts";
 import { Fault } from "../../faults/fault.ts";
 import type { Logger } from "../../telemetry/log.ts";
 import type { Metrics } from "../../telemetry/metrics.ts";
@@ -21,7 +22,7 @@ const bodyLimit = 64 * 1024;
 const challenges = ['Basic realm="pd-proxy"', "Bearer"];
 const notFound = new Fault(
   "not_found",
-  "There is no such route. These are served: GET / (the status page), GET /admin/status, GET and POST /admin/engines, DELETE /admin/engines/NAME, GET /admin/links and GET /metrics.",
+  "There is no such route. These are served: GET / (the status page), GET /admin/status, GET /admin/pools, GET and POST /admin/engines, DELETE /admin/engines/NAME, GET /admin/links and GET /metrics.",
 );
 
 export function createAdminServer(options: AdminOptions): FastifyInstance {
@@ -46,7 +47,7 @@ export function createAdminServer(options: AdminOptions): FastifyInstance {
   // Fastify's own parser would refuse a DELETE that has a content type and no body.
   app.removeAllContentTypeParsers();
   app.addContentTypeParser("*", { parseAs: "string" }, async (_request: unknown, text: string) =>
-    parse(text),
+    parseJson(text),
   );
 
   addEngineRoutes(app, options);
@@ -70,12 +71,4 @@ export function createAdminServer(options: AdminOptions): FastifyInstance {
     return send(reply, new Fault("internal_error"));
   });
   return app;
-}
-
-function parse(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }

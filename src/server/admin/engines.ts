@@ -1,5 +1,6 @@
+// The admin routes that show and change the pools' engines and links.
+
 import type { FastifyInstance } from "fastify";
-import type { Connector } from "../../connectors/connector.ts";
 import { isParams } from "../../connectors/params/parse.ts";
 import { diagnose } from "../../faults/diagnoses.ts";
 import { Fault } from "../../faults/fault.ts";
@@ -9,16 +10,18 @@ import { identityOfListing, type ListSource } from "../../fleet/discovery/list.t
 import { identityOf } from "../../fleet/discovery/merge.ts";
 import type { Listing } from "../../fleet/discovery/source.ts";
 import type { Engine } from "../../fleet/engine.ts";
-import { type Fleet, stallReason, whyUnusable } from "../../fleet/fleet.ts";
-import { type Links, linkAsJson } from "../../fleet/links.ts";
+import { stallReason, whyUnusable } from "../../fleet/fleet.ts";
+import { linkAsJson } from "../../fleet/links.ts";
+import { missingRoles, whyNotReady } from "../../pool/availability.ts";
+import type { Pool } from "../../pool/pool.ts";
 
 export interface EngineRoutesOptions {
-  readonly fleet: Fleet;
-  readonly connector: Connector;
-  readonly links: Links;
-  /** The two lists that the API may edit. It adds only to its own. */
-  readonly lists: { readonly admin: ListSource; readonly config: ListSource };
+  readonly pools: readonly Pool[];
+  /** The two lists that the API may edit. It adds only to its own. A pool that is leaving has none. */
+  listsOf(pool: Pool): { readonly admin: ListSource; readonly config: ListSource } | undefined;
 }
+
+type ByPool = { Querystring: { pool?: unknown } };
 
 /** The sources that would list a deleted engine again at once. */
 const removalFixes: Readonly<Record<string, string>> = {
@@ -27,83 +30,144 @@ const removalFixes: Readonly<Record<string, string>> = {
   registration: "Stop the engine",
 };
 
-export function describeEngine({ fleet, connector }: EngineRoutesOptions, engine: Engine) {
+export function describePool(pool: Pool) {
+  const { name, connector, options, fleet } = pool;
+  const reason = whyNotReady(pool) ?? null;
+  const models = [...new Set(fleet.engines.flatMap(({ models }) => [...(models.cards?.keys() ?? [])]))];
+  return {
+    name,
+    connector: connector.name,
+    roles: options.roles,
+    models,
+    ready: !reason,
+    reason,
+    missing: missingRoles(pool),
+  };
+}
+
+export function describeEngine({ name: pool, fleet, connector }: Pool, engine: Engine) {
   const { name, role, url, ranks, settings } = engine;
   const { sources, isLeaving } = fleet.standingOf(engine);
   return {
     name,
+    pool,
     role,
     url,
     source: sources[0],
     sources,
-    healthy: !engine.outage,
+    healthy: !engine.isOut,
     usable: engine.usable,
     stalled: engine.isStalled,
     reason: engine.usable ? (engine.isStalled ? stallReason : null) : whyUnusable(engine),
-    findings: Array.from(engine.findings, ([code, evidence]) => ({ ...diagnose(code), evidence })),
-    draining: engine.isDraining,
+    findings: engine.findings.map(([code, evidence]) => ({ ...diagnose(code), evidence })),
+    draining: engine.health.isDraining,
     leaving: isLeaving,
     idle: engine.isIdle,
-    load: engine.load,
+    load: engine.claims.legs,
     settings,
     block_size: sizeAsJson(engine.blockSize),
-    advertised: ranks[0] && connector.advertised(ranks[0], role),
+    advertised: ranks[0] && connector.deployment.advertised(ranks[0], role),
   };
 }
 
-export function addEngineRoutes(app: FastifyInstance, options: EngineRoutesOptions): void {
-  const { fleet, lists } = options;
-  const staying = () => fleet.engines.filter((engine) => !fleet.standingOf(engine).isLeaving);
+const staying = ({ fleet }: Pool) => fleet.engines.filter((engine) => !fleet.standingOf(engine).isLeaving);
 
-  app.get("/admin/engines", () => ({
-    engines: fleet.engines.map((engine) => describeEngine(options, engine)),
+export function addEngineRoutes(app: FastifyInstance, { pools, listsOf }: EngineRoutesOptions): void {
+  app.get("/admin/pools", () => ({ pools: pools.map(describePool) }));
+
+  app.get<ByPool>("/admin/engines", ({ query }) => ({
+    engines: named(pools, query.pool).flatMap((pool) =>
+      pool.fleet.engines.map((engine) => describeEngine(pool, engine)),
+    ),
   }));
 
-  app.get("/admin/links", () => ({
-    links: options.links.all().map((link) => linkAsJson(options.links, link)),
+  app.get<ByPool>("/admin/links", ({ query }) => ({
+    links: named(pools, query.pool).flatMap(({ name, links }) =>
+      links.all().map((link) => ({ pool: name, ...linkAsJson(links, link) })),
+    ),
   }));
 
-  app.post("/admin/engines", async ({ body }, reply) => {
-    const listing = listingIn(body);
-    const find = () => staying().find(({ role, address }) => identityOf(role, address) === listing.id);
+  app.post<ByPool>("/admin/engines", async ({ body, query }, reply) => {
+    const { pool, listing } = listingIn(body, pools.filter(listsOf), query.pool);
+    const find = () => staying(pool).find(({ role, address }) => identityOf(role, address) === listing.id);
     const isNew = !find();
-    const mistakes = lists.admin.put(listing);
+    const mistakes = listsOf(pool)?.admin.put(listing) ?? [];
     const engine = find();
     if (mistakes.length > 0 || !engine) throw new Fault("invalid_engine", mistakes.join(" ") || undefined);
-    await fleet.settled;
-    return reply.code(isNew ? 201 : 200).send(describeEngine(options, engine));
+    await pool.fleet.settled;
+    return reply.code(isNew ? 201 : 200).send(describeEngine(pool, engine));
   });
 
-  app.delete<{ Params: { name: string } }>("/admin/engines/:name", async ({ params: { name } }) => {
-    const engine = [...staying(), ...fleet.engines].find((each) => each.name === name);
-    if (!engine) {
-      const message = `No engine is named ${JSON.stringify(shorten(name))}. GET /admin/engines lists the names.`;
-      throw new Fault("engine_not_found", message);
-    }
-    const { sources, isLeaving } = fleet.standingOf(engine);
-    if (!isLeaving) {
-      refuseIfDiscovered(engine, sources);
-      // In this order, the engine does not first fall back on the configuration's settings.
-      lists.config.remove(engine);
-      lists.admin.remove(engine);
-    }
-    await fleet.settled;
-    return describeEngine(options, engine);
-  });
+  app.delete<ByPool & { Params: { name: string } }>(
+    "/admin/engines/:name",
+    async ({ params: { name }, query }) => {
+      const found = named(pools, query.pool).flatMap((pool) => {
+        const engine = [...staying(pool), ...pool.fleet.engines].find((each) => each.name === name);
+        return engine ? { pool, engine } : [];
+      });
+      const [{ pool, engine } = {}] = found;
+      if (!pool || !engine) {
+        const message = `No engine is named ${JSON.stringify(shorten(name))}. GET /admin/engines lists the names.`;
+        throw new Fault("engine_not_found", message);
+      }
+      if (found.length > 1)
+        throw needsPool(
+          found.map((each) => each.pool),
+          undefined,
+          "Add ?pool= with",
+        );
+      const { sources, isLeaving } = pool.fleet.standingOf(engine);
+      if (!isLeaving) {
+        refuseIfDiscovered(engine, sources);
+        // In this order, the engine does not first fall back on the configuration's settings.
+        listsOf(pool)?.config.remove(engine);
+        listsOf(pool)?.admin.remove(engine);
+      }
+      await pool.fleet.settled;
+      return describeEngine(pool, engine);
+    },
+  );
 }
 
-function listingIn(body: unknown): Listing {
+function needsPool(pools: readonly Pool[], got: unknown, verb = "Send"): Fault {
+  const fix = `${verb} one of: ${pools.map(({ name }) => name).join(", ")}.`;
+  return Fault.from("invalid_engine", [problem("pool", got, "a pool's name", { fix })]);
+}
+
+/** All of them, where no name is given. */
+function named(pools: readonly Pool[], name: unknown): readonly Pool[] {
+  const found = pools.filter((pool) => name === undefined || pool.name === name);
+  if (found.length === 0) throw needsPool(pools, name);
+  return found;
+}
+
+function listingIn(
+  body: unknown,
+  pools: readonly Pool[],
+  inQuery: unknown,
+): { pool: Pool; listing: Listing } {
   if (!isParams(body)) {
     const example = '{"role": "decode", "url": "http://192.0.2.20:8020"}';
     throw new Fault("invalid_json", `The body is not a JSON object. Send one such as ${example}.`);
   }
-  const { role, ...given } = body;
-  if (role !== "prefill" && role !== "decode") {
-    const fix = 'Send "prefill" or "decode".';
-    throw Fault.from("invalid_engine", [problem("role", role, "a role", { fix })]);
+  const {
+    role: given,
+    pool: name = inQuery,
+    ...entry
+  } = Object.fromEntries(Object.entries(body).filter(([, value]) => value !== null));
+  const candidates = named(pools, name);
+  const roles = [...new Set(candidates.flatMap(({ options }) => options.roles))];
+  // A plain engine has no role to choose.
+  const role = roles.find((each) => each === (given ?? "plain"));
+  if (!role) {
+    const fix = `Send ${roles.map((each) => `"${each}"`).join(" or ")}.`;
+    throw Fault.from("invalid_engine", [problem("role", given, "a role", { fix })]);
   }
-  const entry = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== null));
-  return { id: identityOfListing({ role, entry }) ?? "", role, entry, at: (key) => key };
+  const able = candidates.filter(({ options }) => options.roles.includes(role));
+  // A program that knows nothing of pools means the top-level one.
+  const pool = able.length === 1 ? able[0] : able.find(({ options }) => !options.label);
+  if (!pool) throw needsPool(able, undefined);
+  return { pool, listing: { id: identityOfListing({ role, entry }) ?? "", role, entry, at: (key) => key } };
 }
 
 function refuseIfDiscovered({ name }: Engine, sources: readonly string[]): void {

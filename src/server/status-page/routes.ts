@@ -1,10 +1,14 @@
+// Serves the status page and its data.
+
 import { readdirSync, readFileSync } from "node:fs";
 import { extname } from "node:path";
 import type { FastifyInstance } from "fastify";
+import type { EngineRole } from "../../connectors/peer.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import { Link, linkAsJson } from "../../fleet/links.ts";
+import type { Pool } from "../../pool/pool.ts";
 import type { History } from "../../telemetry/history.ts";
-import { describeEngine, type EngineRoutesOptions } from "../admin/engines.ts";
+import { describeEngine, describePool, type EngineRoutesOptions } from "../admin/engines.ts";
 import type { StatusView } from "./view.ts";
 
 export interface StatusPageOptions extends EngineRoutesOptions {
@@ -41,24 +45,34 @@ export function addStatusPage(app: FastifyInstance, options: StatusPageOptions):
   app.get("/admin/status", (_request, reply) => reply.headers(headers).send(statusOf(options)));
 }
 
-function statusOf(options: StatusPageOptions): StatusView {
-  const { fleet, links, connector, admission, history } = options;
-  const engines = fleet.engines.toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
-  const prefills = engines.filter(({ role }) => role === "prefill");
-  const decodes = engines.filter(({ role }) => role === "decode");
-  const linkOf = (prefill: Engine, decode: Engine) => {
+function statusOf({ pools, admission, history }: StatusPageOptions): StatusView {
+  const inRole = (role: EngineRole) =>
+    pools.flatMap((pool) =>
+      pool.fleet.engines
+        .filter((engine) => engine.role === role)
+        .sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }))
+        .map((engine) => ({ pool, engine })),
+    );
+  const [prefills, decodes] = [inRole("prefill"), inRole("decode")];
+  const linkOf = ({ name, links }: Pool, prefill: Engine, decode: Engine) => {
     // A link that was never used may still be taken to be broken.
     const link = links.find(prefill, decode) ?? (links.faultOf(prefill, decode) && new Link(prefill, decode));
-    return link ? linkAsJson(links, link) : null;
+    return link ? { pool: name, ...linkAsJson(links, link) } : null;
   };
+  const described = pools.map(describePool);
   return {
     now: Date.now(),
-    connector: connector.name,
+    connector: [...new Set(described.map(({ connector }) => connector))].join(", "),
+    pools: described,
     in_flight: admission.inFlight,
     queued: history.queued(),
-    missing: fleet.missingRoles(),
-    engines: [...prefills, ...decodes].map((engine) => describeEngine(options, engine)),
-    links: prefills.map((prefill) => decodes.map((decode) => linkOf(prefill, decode))),
+    missing: [...new Set(described.flatMap(({ missing }) => missing))],
+    engines: [...prefills, ...decodes, ...inRole("plain")].map(({ pool, engine }) =>
+      describeEngine(pool, engine),
+    ),
+    links: prefills.map(({ pool, engine }) =>
+      decodes.map((other) => (other.pool === pool ? linkOf(pool, engine, other.engine) : null)),
+    ),
     history: history.periods(),
     faults: history.faults.all(),
   };

@@ -2,8 +2,20 @@
 
 import type { RecentFault } from "../../telemetry/recent-fault.ts";
 
+export interface PoolView {
+  readonly name: string;
+  readonly connector: string;
+  readonly roles: readonly string[];
+  readonly models: readonly string[];
+  /** Why it can serve no request. */
+  readonly reason: string | null;
+  /** Its roles that have no usable engine. */
+  readonly missing: readonly string[];
+}
+
 export interface EngineView {
   readonly name: string;
+  readonly pool: string;
   readonly role: string;
   readonly url: string;
   readonly healthy: boolean;
@@ -23,6 +35,7 @@ export interface EngineView {
 }
 
 export interface LinkView {
+  readonly pool: string;
   readonly prefill: string;
   readonly decode: string;
   readonly state: "proven" | "broken" | "unverified";
@@ -45,12 +58,13 @@ export interface PeriodView {
 export interface StatusView {
   readonly now: number;
   readonly connector: string;
+  readonly pools: readonly PoolView[];
   readonly in_flight: number;
   readonly queued: number;
-  /** The roles that have no usable engine. */
+  /** The roles of which some pool has no usable engine. */
   readonly missing: readonly string[];
   readonly engines: readonly EngineView[];
-  /** A row for each prefill engine and a column for each decode engine. Null where nothing is known. */
+  /** A row for each prefill engine and a column for each decode engine. Null where nothing is known, or their pools differ. */
   readonly links: readonly (readonly (LinkView | null)[])[];
   readonly history: readonly PeriodView[];
   readonly faults: readonly RecentFault[];

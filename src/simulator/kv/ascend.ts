@@ -1,3 +1,5 @@
+// The engines' side of vllm-ascend's two connectors.
+
 import type { Json } from "../model.ts";
 import { emptyKv } from "../model.ts";
 import {

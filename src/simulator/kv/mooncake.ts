@@ -1,3 +1,5 @@
+// The engines' side of vLLM's MooncakeConnector.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { bare, hostAndPort } from "../../address.ts";
 import type { Json } from "../model.ts";

@@ -1,3 +1,5 @@
+// The engines' side of vLLM's two NIXL connectors.
+
 import type { Job } from "../job.ts";
 import { emptyKv } from "../model.ts";
 import { crashIf, hang, isOlder, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";

@@ -1,3 +1,5 @@
+// The engines' side of vLLM's P2pNcclConnector.
+
 import { Crash, crashIf, type KvSide, type Site, tell } from "./side.ts";
 
 export function p2pNcclSide({ role, pinned, advertisedHost }: Site): KvSide {

@@ -1,3 +1,5 @@
+// A prefill engine's pinned KV, and its expiry.
+
 /** KV that waits for a decode engine, by a key of the connector's choosing. */
 export class PinnedKv {
   /** KV that nobody fetched or released in time. */

@@ -1,3 +1,5 @@
+// The engines' side of SGLang's disaggregation.
+
 import { isIPv6 } from "node:net";
 import { bare } from "../../address.ts";
 import type { Job } from "../job.ts";

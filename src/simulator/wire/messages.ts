@@ -1,3 +1,5 @@
+// Replies in the Messages API's format.
+
 import type { Job } from "../job.ts";
 import { internalError, namedEvent, type Output, type Wire } from "./wire.ts";
 

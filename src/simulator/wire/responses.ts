@@ -1,3 +1,5 @@
+// Replies in the Responses API's format.
+
 import type { Job } from "../job.ts";
 import { namedEvent, type Output, type Wire } from "./wire.ts";
 

@@ -4,7 +4,7 @@ import { readFile } from "node:fs/promises";
 import { Agent, type Dispatcher } from "undici";
 import { z } from "zod";
 import { shorten } from "../../../faults/problem.ts";
-import { errorCode } from "../../probe.ts";
+import { errorCode } from "../../socket-errors.ts";
 import { type Pod, podSchema } from "./pod.ts";
 
 export interface Cluster {

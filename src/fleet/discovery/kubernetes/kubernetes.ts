@@ -1,28 +1,29 @@
-import type { Role } from "../../../connectors/connector.ts";
+// Discovery in Kubernetes: every pod that matches a role's label selector is an engine.
+
+import { atMost, type Clock } from "../../../clock.ts";
+import type { EngineRole } from "../../../connectors/peer.ts";
 import { inBackground } from "../../../telemetry/background.ts";
 import type { Logger } from "../../../telemetry/log.ts";
-import { atMost } from "../../at-most.ts";
 import { firstAnswerMs, type Listing, type Reporter, type Source } from "../source.ts";
 import { type Cluster, PodApi } from "./api.ts";
 import { listingOf } from "./pod.ts";
 import { PodWatch } from "./watch.ts";
 
-/** Every pod that matches a role's label selector is an engine. */
 export class KubernetesSource implements Source {
   readonly name = "kubernetes";
   readonly #api: PodApi;
+  readonly #clock: Clock;
   readonly #logger: Logger;
-  readonly #watches = new Map<Role, PodWatch>();
+  readonly #watches = new Map<EngineRole, PodWatch>();
   readonly #stopping = new AbortController();
   #isReportDue = false;
 
-  constructor(cluster: Cluster, selectors: Readonly<Record<Role, string | undefined>>, logger: Logger) {
+  constructor(cluster: Cluster, selectors: ReadonlyMap<EngineRole, string>, clock: Clock, logger: Logger) {
+    this.#clock = clock;
     this.#api = new PodApi(cluster);
     this.#logger = logger;
-    for (const role of ["prefill", "decode"] as const) {
-      const selector = selectors[role];
-      if (selector) this.#watches.set(role, new PodWatch(this.#api, selector, logger));
-    }
+    for (const [role, selector] of selectors)
+      this.#watches.set(role, new PodWatch(this.#api, selector, clock, logger));
   }
 
   start(reporter: Reporter): Promise<unknown> {
@@ -36,7 +37,7 @@ export class KubernetesSource implements Source {
           inBackground(watch.run(onChange, this.#stopping.signal), this.#logger);
         }),
     );
-    return atMost(firstAnswerMs, Promise.all(firstAnswers));
+    return atMost(this.#clock, firstAnswerMs, Promise.all(firstAnswers));
   }
 
   stop(): void {

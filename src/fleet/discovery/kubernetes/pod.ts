@@ -1,7 +1,9 @@
+// Reads an engine's entry from its pod.
+
 import { z } from "zod";
 import { hostAndPort } from "../../../address.ts";
-import type { Role } from "../../../connectors/connector.ts";
 import * as kinds from "../../../connectors/params/kinds.ts";
+import type { EngineRole } from "../../../connectors/peer.ts";
 import { problem } from "../../../faults/problem.ts";
 import type { Listing } from "../source.ts";
 
@@ -35,7 +37,7 @@ const vllmPort = 8000;
 const longestName = 64;
 
 /** Undefined for a pod that has no address yet, or whose address may already be another's. */
-export function listingOf(pod: Pod, role: Role, defaultName: string): Listing | undefined {
+export function listingOf(pod: Pod, role: EngineRole, defaultName: string): Listing | undefined {
   const { name, uid, annotations } = pod.metadata;
   const { phase, podIP } = pod.status;
   if (!podIP || phase === "Succeeded" || phase === "Failed") return undefined;

@@ -1,6 +1,8 @@
-import { setTimeout as sleep } from "node:timers/promises";
+// Keeps the pods that match one selector up to date. While the API is away, the last ones stand.
+
+import { type Clock, sleep } from "../../../clock.ts";
 import type { Logger } from "../../../telemetry/log.ts";
-import { errorCode } from "../../probe.ts";
+import { errorCode } from "../../socket-errors.ts";
 import { ApiError, type PodApi } from "./api.ts";
 import type { Pod } from "./pod.ts";
 
@@ -9,18 +11,19 @@ const longestPauseMs = 5000;
 // After these, as after a lost connection, the watch can resume. A list would only add to a busy server's load.
 const notTheVersion = [401, 403, 429, 503];
 
-/** Keeps the pods that match one selector up to date. While the API is away, the last ones stand. */
 export class PodWatch {
   /** By name. */
   pods = new Map<string, Pod>();
   readonly #api: PodApi;
   readonly #selector: string;
+  readonly #clock: Clock;
   readonly #logger: Logger;
   /** Where the next watch resumes. Without it, the pods are listed first. */
   #version: string | undefined;
   #trouble: string | undefined;
 
-  constructor(api: PodApi, selector: string, logger: Logger) {
+  constructor(api: PodApi, selector: string, clock: Clock, logger: Logger) {
+    this.#clock = clock;
     this.#api = api;
     this.#selector = selector;
     this.#logger = logger.child({ selector });
@@ -30,7 +33,7 @@ export class PodWatch {
   async run(onChange: () => void, stopping: AbortSignal): Promise<void> {
     let pauseMs = shortestPauseMs;
     while (!stopping.aborted) {
-      const startedAt = performance.now();
+      const startedAt = this.#clock.now();
       try {
         await this.#follow(onChange);
       } catch (error) {
@@ -38,10 +41,10 @@ export class PodWatch {
         this.#noteFailure(error);
         onChange();
       }
-      const lasted = performance.now() - startedAt > longestPauseMs;
+      const lasted = this.#clock.now() - startedAt > longestPauseMs;
       pauseMs = lasted ? shortestPauseMs : Math.min(2 * pauseMs, longestPauseMs);
       // The jitter keeps replicas from all returning to a restarted server at once.
-      await sleep(pauseMs * (0.5 + Math.random() / 2), undefined, { ref: false });
+      await sleep(this.#clock, pauseMs * (0.5 + Math.random() / 2));
     }
   }
 

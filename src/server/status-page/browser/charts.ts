@@ -1,3 +1,5 @@
+// The charts of recent traffic.
+
 import type { PeriodView, StatusView } from "../view.ts";
 import { html, svg } from "./dom.ts";
 import { duration, quiet } from "./words.ts";

@@ -1,3 +1,5 @@
+// Builds and updates the page's elements.
+
 type Attributes = Readonly<Record<string, string | number | boolean | undefined>>;
 export type Child = Node | string | false | null | undefined;
 

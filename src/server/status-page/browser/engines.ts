@@ -1,7 +1,9 @@
-import type { EngineView, StatusView } from "../view.ts";
+// The table of engines.
+
+import type { EngineView, PoolView, StatusView } from "../view.ts";
 import { type Child, html } from "./dom.ts";
 import { brokenLinks } from "./trouble.ts";
-import { badge, counted, quiet } from "./words.ts";
+import { badge, counted, quiet, someOf } from "./words.ts";
 
 const columns = ["Engine", "Health", "Load", "Advertised", "Block size"];
 
@@ -48,10 +50,12 @@ export function engineTable(status: StatusView): Child[] {
   const { engines } = status;
   if (engines.length === 0) return [quiet("No engine has been configured or discovered yet.")];
   const max = Math.max(8, ...engines.map(({ load }) => load));
-  const ends = brokenLinks(status).flatMap(({ prefill, decode }) => [prefill, decode]);
-  const brokenOf = ({ name }: EngineView) => ends.filter((end) => end === name).length;
+  const hasPools = status.pools.length > 1;
+  const broken = brokenLinks(status);
+  const brokenOf = ({ name, pool }: EngineView) =>
+    broken.filter((link) => link.pool === pool && [link.prefill, link.decode].includes(name)).length;
   const row = (engine: EngineView) => {
-    const { name, role, url, load } = engine;
+    const { name, pool, role, url, load } = engine;
     const meter = html("progress", { value: load, max, "aria-hidden": true });
     const cells = [
       health(engine, brokenOf(engine)),
@@ -62,7 +66,7 @@ export function engineTable(status: StatusView): Child[] {
     return html(
       "tr",
       {},
-      html("th", { scope: "row" }, name, small(`${role} · ${url}`)),
+      html("th", { scope: "row" }, name, small(`${hasPools ? `${pool} · ` : ""}${role} · ${url}`)),
       ...cells.map((cell, index) => html("td", { "data-label": columns[index + 1] }, ...cell)),
     );
   };
@@ -70,9 +74,15 @@ export function engineTable(status: StatusView): Child[] {
   const rows = engines.toSorted((a, b) => troubleOf(b) - troubleOf(a)).map(row);
   const head = html("tr", {}, ...columns.map((column) => html("th", { scope: "col" }, column)));
   const table = html("table", {}, html("thead", {}, head), html("tbody", {}, ...rows));
-  const tally = ["prefill", "decode"].map((role) => {
-    const ofRole = engines.filter((engine) => engine.role === role);
-    return `${ofRole.filter(({ reason }) => !reason).length} of ${ofRole.length} ${role}`;
-  });
-  return [quiet(`Usable: ${tally.join(", ")}`), html("div", { class: "scrolls", tabindex: 0 }, table)];
+  const tally = ({ name, connector, roles, models }: PoolView) => {
+    const counts = roles.map((role) => {
+      const ofRole = engines.filter((engine) => engine.pool === name && engine.role === role);
+      return `${ofRole.filter(({ reason }) => !reason).length} of ${ofRole.length} ${role}`;
+    });
+    const about = hasPools
+      ? ` in ${name} (${[connector, someOf(models)].filter(Boolean).join(", for ")})`
+      : "";
+    return quiet(`Usable${about}: ${counts.join(", ")}`);
+  };
+  return [...status.pools.map(tally), html("div", { class: "scrolls", tabindex: 0 }, table)];
 }

@@ -1,3 +1,5 @@
+// Each pool's matrix of links.
+
 import type { LinkView, StatusView } from "../view.ts";
 import { type Child, html } from "./dom.ts";
 import { badge, fixLine, marks, quiet } from "./words.ts";
@@ -13,6 +15,19 @@ const steps: Readonly<Record<string, [rows: number, columns: number]>> = {
 };
 
 const nameOf = ({ prefill, decode }: LinkView) => `${prefill} → ${decode}`;
+const keyOf = (link: LinkView) => `${link.pool} ${nameOf(link)}`;
+
+/** One pool's links: a row for each prefill engine. */
+function rowsOf({ engines, links }: StatusView, pool: string): LinkView[][] {
+  const inRole = (role: string) =>
+    [...engines.filter((each) => each.role === role).entries()].filter(([, each]) => each.pool === pool);
+  const unchecked = { pool, state: "unverified", evidence: ["it has not been checked"] } as const;
+  return inRole("prefill").map(([row, { name: prefill }]) =>
+    inRole("decode").map(
+      ([column, { name: decode }]) => links[row]?.[column] ?? { prefill, decode, ...unchecked },
+    ),
+  );
+}
 
 /** The matrix, and the evidence for one link of it. It is one tab stop, and the arrow keys move within it. */
 export class LinkMatrix {
@@ -30,55 +45,55 @@ export class LinkMatrix {
   }
 
   draw(status: StatusView): Child[] {
-    const names = (role: string) =>
-      status.engines.filter((each) => each.role === role).map(({ name }) => name);
-    const [prefills, decodes] = [names("prefill"), names("decode")];
-    const unchecked = { state: "unverified", evidence: ["it has not been checked"] } as const;
-    const rows = prefills.map((prefill, row) =>
-      decodes.map(
-        (decode, column): LinkView => status.links[row]?.[column] ?? { prefill, decode, ...unchecked },
-      ),
-    );
-    const links = rows.flat();
+    const matrices = status.pools.map(({ name }) => rowsOf(status, name)).filter((rows) => rows[0]?.length);
+    const links = matrices.flat(2);
     const chosen =
-      links.find((link) => nameOf(link) === this.#chosen) ??
+      links.find((link) => keyOf(link) === this.#chosen) ??
       links.find(({ state }) => state === "broken") ??
       links[0];
     if (!chosen) return [quiet("A link needs a prefill engine and a decode engine.")];
-
-    const heading = (scope: string, name = "") => html("th", { scope, title: name }, html("span", {}, name));
-    const table = html(
-      "table",
-      { class: decodes.length > mostWithLevelNames ? "dense" : undefined },
-      html("thead", {}, html("tr", {}, html("td"), ...decodes.map((name) => heading("col", name)))),
-      html(
-        "tbody",
-        {},
-        ...rows.map((row, index) =>
-          html("tr", {}, heading("row", prefills[index]), ...row.map((link) => cell(link, link === chosen))),
-        ),
-      ),
-    );
     const legend = Object.entries(tones).map(([state, tone]) => {
       const count = links.filter((link) => link.state === state).length;
       return count > 0 && badge(tone, `${count} ${state}`);
     });
+    const tables = matrices.map((rows) => table(rows, chosen, status.pools.length > 1));
     return [
       html("p", { class: "legend" }, ...legend),
-      html("div", { class: "scrolls" }, table),
+      html("div", { class: "scrolls" }, ...tables),
       details(chosen),
     ];
   }
 }
 
-function cell(link: LinkView, isChosen: boolean): Element {
+function table(rows: LinkView[][], chosen: LinkView, namesPool: boolean): Element {
+  const [first = []] = rows;
+  const heading = (scope: string, name = "") => html("th", { scope, title: name }, html("span", {}, name));
+  // Each table is one tab stop.
+  const stop = rows.flat().includes(chosen) ? chosen : first[0];
+  const line = (row: LinkView[]) =>
+    html(
+      "tr",
+      {},
+      heading("row", row[0]?.prefill),
+      ...row.map((link) => cell(link, link === chosen, link === stop)),
+    );
+  return html(
+    "table",
+    { class: first.length > mostWithLevelNames ? "dense" : undefined },
+    namesPool && html("caption", {}, first[0]?.pool),
+    html("thead", {}, html("tr", {}, html("td"), ...first.map(({ decode }) => heading("col", decode)))),
+    html("tbody", {}, ...rows.map(line)),
+  );
+}
+
+function cell(link: LinkView, isChosen: boolean, isTabStop: boolean): Element {
   const tone = tones[link.state];
   const label = `${nameOf(link)}: ${link.state}`;
-  const attributes = { class: tone, value: nameOf(link), title: label, "aria-label": label };
+  const attributes = { class: tone, value: keyOf(link), title: label, "aria-label": label };
   return html(
     "td",
     {},
-    html("button", { ...attributes, "aria-pressed": isChosen, tabindex: isChosen ? 0 : -1 }, marks[tone]),
+    html("button", { ...attributes, "aria-pressed": isChosen, tabindex: isTabStop ? 0 : -1 }, marks[tone]),
   );
 }
 

@@ -1,3 +1,5 @@
+// Fetches the status, and draws the page.
+
 import type { StatusView } from "../view.ts";
 import { charts } from "./charts.ts";
 import { byId, show } from "./dom.ts";

@@ -7,17 +7,14 @@ import { badge, counted, duration, fixLine, quiet, someOf, withCommands } from "
 
 const mostShown = 4;
 
+const inPool = ({ pools }: StatusView, name: string) => (pools.length > 1 ? ` in ${name}` : "");
+
 const outEngines = ({ engines }: StatusView) => engines.filter(({ reason, draining }) => reason && !draining);
 export const brokenLinks = ({ links }: StatusView) =>
   links.flat().flatMap((link) => (link?.state === "broken" ? [link] : []));
 
-function groups<Item>(items: readonly Item[], keyOf: (item: Item) => unknown): [Item, ...Item[]][] {
-  const byKey = new Map<unknown, [Item, ...Item[]]>();
-  for (const item of items) {
-    if (!byKey.get(keyOf(item))?.push(item)) byKey.set(keyOf(item), [item]);
-  }
-  return [...byKey.values()];
-}
+const groups = <Item>(items: readonly Item[], keyOf: (item: Item) => unknown) =>
+  [...Map.groupBy(items, keyOf).values()] as [Item, ...Item[]][];
 
 const isServersFailure = ({ side, code }: Pick<RecentFault, "side" | "code">) =>
   side !== "caller" && code !== "retried";
@@ -26,7 +23,10 @@ const isServersFailure = ({ side, code }: Pick<RecentFault, "side" | "code">) =>
 export function headline(status: StatusView): string {
   const [out, broken] = [outEngines(status).length, brokenLinks(status).length];
   return [
-    status.missing.length > 0 && `no usable ${status.missing.join(" or ")} engine`,
+    ...status.pools.map(
+      ({ name, missing }) =>
+        missing.length > 0 && `no usable ${missing.join(" or ")} engine${inPool(status, name)}`,
+    ),
     out > 0 && `${counted(out, "engine")} out`,
     broken > 0 && `${counted(broken, "link")} broken`,
     status.faults.some((fault) => isServersFailure(fault) && status.now - fault.at < 60_000) &&
@@ -48,7 +48,7 @@ export function currentTrouble(status: StatusView): Child[] {
     ...groups(outEngines(status), ({ reason }) => reason).map((engines) =>
       alarm(
         `${counted(engines.length, "engine")} out`,
-        engines.map(({ name }) => name),
+        engines.map(({ name, pool }) => name + inPool(status, pool)),
         html(
           "p",
           {},
@@ -59,7 +59,7 @@ export function currentTrouble(status: StatusView): Child[] {
     ...groups(brokenLinks(status), ({ code, fix }) => `${code} ${fix}`).map((links) =>
       alarm(
         `${counted(links.length, "link")} broken`,
-        links.map(({ prefill, decode }) => `${prefill} → ${decode}`),
+        links.map(({ prefill, decode, pool }) => `${prefill} → ${decode}${inPool(status, pool)}`),
         html("p", {}, links[0].cause),
         fixLine(links[0].fix ?? ""),
       ),

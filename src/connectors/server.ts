@@ -1,0 +1,30 @@
+// What differs between the programs that engines run, whatever their connector.
+
+import type { BodyIndex, Edits } from "../api/body-index.ts";
+import type { GenerationApi, LegContent } from "../api/generation.ts";
+import { vllmApis } from "../api/routes/registry.ts";
+
+export interface EngineServer {
+  readonly apis: readonly GenerationApi[];
+  /** Where a leg has its parameters. */
+  readonly paramsAt: "kv_transfer_params" | "top level";
+  /** Which engine's reply has the true count of cached tokens. */
+  readonly cacheUsageFrom: "prefill" | "decode";
+  /** A `stop_reason` with which an engine ends an answer that is not complete. */
+  readonly cutShort?: { readonly stopReason: string; readonly message: string };
+  /** The changes that make a leg of the caller's body. */
+  edits(api: GenerationApi, body: BodyIndex, leg: LegContent): Edits;
+  /** How much longer than usual a healthy engine's `/health` may take. `owner` is `owned_by` in its model list. */
+  slowestHealthMs(owner: string | undefined): number;
+  /** The name under which the engines list the model that a request asks for. */
+  listedName(model: string): string | undefined;
+}
+
+export const vllm: EngineServer = {
+  apis: vllmApis,
+  paramsAt: "kv_transfer_params",
+  cacheUsageFrom: "prefill",
+  edits: (api, body, leg) => api.edits(body, leg),
+  slowestHealthMs: () => 0,
+  listedName: (model) => model,
+};

@@ -1,0 +1,178 @@
+// The routine that every request to an engine follows: be admitted, then place and attempt until one succeeds.
+
+import { Prompt } from "../api/prompt-blocks.ts";
+import type { Engine } from "../fleet/engine.ts";
+import type { Lease, Work } from "../placement/placer.ts";
+import { aboutPool, awaitsDecode, reasonToDecodeAlone, whyUnplaced } from "../pool/availability.ts";
+import type { EndTiming } from "../pool/balancer.ts";
+import { waitInQueue, waitUntil } from "../request/queue.ts";
+import type { Request } from "../request/request.ts";
+import { Attempt } from "./attempt.ts";
+import { Failover } from "./failover.ts";
+import { engineFailed, type Failure, outcomeOf, stopped, unplaced } from "./failure.ts";
+import { split } from "./orders/split.ts";
+import { waitForDiagnosis, waitForEngine } from "./outage.ts";
+import type { Plan, Upstream } from "./plan.ts";
+import { SplitAttempt } from "./split-attempt.ts";
+
+export class Generation {
+  readonly #request: Request;
+  readonly #plan: Plan;
+  readonly #failover: Failover;
+  #upstreams: readonly Upstream[] = [];
+  #plannedAt = 0;
+  #outageMs = 0;
+
+  constructor(request: Request, plan: Plan) {
+    this.#request = request;
+    this.#plan = plan;
+    this.#failover = new Failover(request.services, () => this.#candidates());
+  }
+
+  async run(): Promise<void> {
+    const request = this.#request;
+    const { admission } = request.services;
+    await this.#findUpstreams();
+    request.queuedMs = 0;
+    const ticket = admission.enter(request.priority, request.arrivedAt);
+    if (!(await waitInQueue(request, ticket, "raise --max-in-flight or --queue-timeout"))) return;
+    try {
+      const failure = await this.#attemptUntilDone();
+      // A guard's caller is another router, which must see the engine's errors as they are.
+      const { fault, reply } = failure ?? {};
+      const answer = this.#isGuard ? (reply ?? fault) : (fault ?? reply);
+      if (failure) request.fail(outcomeOf(failure, answer), answer);
+    } finally {
+      admission.leave();
+    }
+  }
+
+  async #attemptUntilDone(): Promise<Failure | undefined> {
+    const request = this.#request;
+    let last: Failure | undefined;
+    while (!request.stopped) {
+      const startedAt = request.services.clock.now();
+      const attempt = await this.#place();
+      const isPlaced = attempt instanceof Attempt;
+      const failure = isPlaced ? await this.#try(attempt) : attempt;
+      if (!failure) return undefined;
+      // When no engine is left to try, the failure that led there says more.
+      if (isPlaced || !last) last = failure;
+      if (isPlaced) this.#failover.note(failure, attempt.pool);
+      if (!request.canRetry || this.#isGuard || !(await this.#isWorthRetrying(failure, startedAt))) break;
+    }
+    return last;
+  }
+
+  #try(attempt: Attempt): Promise<Failure | undefined> {
+    return attempt instanceof SplitAttempt ? attempt.run(split) : attempt.run(this.#plan.answer);
+  }
+
+  async #isWorthRetrying(failure: Failure, startedAt: number): Promise<boolean> {
+    const request = this.#request;
+    const isNew = ({ fleet }: Upstream["pool"]) =>
+      fleet.hasGainedEngine(this.#plannedAt) && !this.#upstreams.some(({ pool }) => pool.fleet === fleet);
+    const hasNewPool = !request.stopped && request.services.pools.some(isNew);
+    if (hasNewPool) await this.#findUpstreams();
+    if (failure.kind === "unplaced") {
+      // The pool that it waited in may have lost its engines, while another has some.
+      if (
+        hasNewPool ||
+        this.#candidates().some(({ pool, demand, only }) => !only && pool.placer.forecast(demand))
+      )
+        return true;
+      const waitedMs = await waitForEngine(request, this.#upstreams, this.#outageMs);
+      this.#outageMs += waitedMs ?? 0;
+      return waitedMs !== undefined;
+    }
+    const allowed = this.#failover.allowsRetry(failure);
+    // Retries after an engine's outage multiply nothing, so they need no budget.
+    const engines = this.#upstreams.flatMap(({ pool }) => pool.fleet.engines);
+    return allowed === "over budget" ? waitForDiagnosis(request, engines, startedAt) : allowed;
+  }
+
+  async #place(): Promise<Attempt | Failure> {
+    const request = this.#request;
+    const isPaused = () =>
+      this.#upstreams.every(({ pool, demand }) => demand.want === "pair" && awaitsDecode(pool, demand.model));
+    if (isPaused())
+      await waitUntil(request, () => !isPaused(), "resume the decode engines, which are paused or frozen");
+    if (request.stopped) return stopped(request);
+    const candidates = this.#candidates(this.#work());
+    const [first] = candidates as [Upstream];
+    if (first.only) return this.#placeOn(first, first.only);
+    const { choice, endTiming } = (candidates.length > 1 && request.services.balancer.choose(candidates)) || {
+      choice: first,
+    };
+    const lease = await waitInQueue(
+      request,
+      choice.pool.placer.place(choice.demand),
+      "raise --queue-timeout",
+    );
+    if (lease) return this.#attemptOn(choice, lease, endTiming);
+    endTiming?.(false);
+    if (request.stopped) return stopped(request);
+    for (const { pool, demand } of candidates) {
+      const fallback = reasonToDecodeAlone(pool, demand);
+      const standIn = fallback && pool.placer.place({ ...demand, want: "decode" }).result;
+      if (standIn) return this.#attemptOn({ pool, demand, fallback }, standIn);
+    }
+    return unplaced(
+      candidates.map(({ pool, demand }) => aboutPool(pool, whyUnplaced(pool, demand))).join(" "),
+    );
+  }
+
+  #placeOn(upstream: Upstream, { ranks: [rank], health }: Engine): Attempt | Failure {
+    if (rank && !health.outage && upstream.pool.fleet.rankOf(rank.id))
+      return this.#attemptOn(upstream, upstream.pool.placer.claim(rank.id));
+    const reason = health.outage?.reason.replace(/\.$/, "") ?? "it has left";
+    return engineFailed(upstream.only as Engine, `holds this response, and is out: ${reason}`, "unplaced");
+  }
+
+  #attemptOn({ pool, demand, fallback }: Upstream, lease: Lease, endTiming?: EndTiming): Attempt {
+    const { spec } = this.#plan;
+    const options = { request: this.#request, pool, lease, failover: this.#failover, endTiming };
+    const isLocal = demand.want === "pair" && !lease.prefill;
+    this.#request.log.note({ fallback: fallback ?? (isLocal ? "local_prefill" : undefined) });
+    return spec && lease.prefill
+      ? new SplitAttempt(options, { ...spec, model: demand.model })
+      : new Attempt(options);
+  }
+
+  async #findUpstreams(): Promise<void> {
+    this.#plannedAt = this.#request.services.clock.now();
+    this.#upstreams = await this.#plan.upstreams();
+  }
+
+  #candidates(work?: Work): Upstream[] {
+    const { avoid, outlastsHolds } = this.#failover;
+    return this.#upstreams.map(({ pool, demand, fallback, only }) => {
+      const isLastResort = outlastsHolds && demand.want === "pair" && pool.connector.kv.servesAlone;
+      const want = isLastResort ? "decode" : demand.want;
+      return {
+        pool,
+        only,
+        fallback: isLastResort ? "kv_expired" : fallback,
+        demand: { ...demand, want, avoid, work },
+      };
+    });
+  }
+
+  #work(): Work | undefined {
+    const { body, priority } = this.#request;
+    const { spec } = this.#plan;
+    if (!spec || !body) return undefined;
+    const prompt = new Prompt(body.index, spec.api.promptKeys);
+    const isHashed = this.#upstreams.length > 1 || this.#upstreams[0]?.pool.placer.usesPrefixes;
+    return {
+      prompt: { size: prompt.size, blocks: isHashed ? prompt.blocks : [] },
+      priority,
+      answerTokens: spec.tokensNeeded,
+      isStreamed: spec.stream,
+    };
+  }
+
+  get #isGuard(): boolean {
+    return this.#upstreams[0]?.pool.options.isGuard === true;
+  }
+}

@@ -1,0 +1,47 @@
+// The prefill leg, then the decode leg.
+
+import type { SequentialOrder } from "../../connectors/connector.ts";
+import { whyUnplaced } from "../../pool/availability.ts";
+import { wouldRefuse } from "../context-limit.ts";
+import { sendDecode } from "../decode.ts";
+import { type Failure, stopped, unplaced } from "../failure.ts";
+import { sendPrefill } from "../prefill.ts";
+import { comparePrompts, rendersAlike } from "../same-prompt.ts";
+import type { SplitAttempt } from "../split-attempt.ts";
+import { alone } from "./plain.ts";
+
+export async function sequentially(
+  attempt: SplitAttempt,
+  order: SequentialOrder,
+): Promise<Failure | undefined> {
+  const { request, pool, prefill, transfer, failover, spec } = attempt;
+  // KV that is pushed must be released, which is safe only after a prefill that is known to have succeeded.
+  const { leg, outcome } = sendPrefill(
+    attempt,
+    order.prefillParams(attempt),
+    pool.connector.kv.receiver === "pushed",
+  );
+  let failure = await request.await(leg, outcome);
+  if (failure) return failure;
+  failover?.succeeded(prefill.engine);
+  // Until some engine has been sent the parameters, another may take them.
+  for (;;) {
+    if (request.stopped) return stopped(request);
+    if (!attempt.reconsiderDecode())
+      return failure ?? unplaced(whyUnplaced(pool, { want: "decode", model: spec.model }));
+    const { engine } = attempt.decode;
+    failure = rendersAlike(attempt, engine) ? undefined : await comparePrompts(attempt);
+    failure ??= await answer(attempt);
+    const wasUnreachable = failure?.engine === engine && engine.isOut && transfer.state === "pinned";
+    if (!failure || !wasUnreachable || !attempt.canMove || !failover || !request.canRetry) return failure;
+    failover.note(failure, pool);
+  }
+}
+
+function answer(attempt: SplitAttempt): Promise<Failure | undefined> {
+  const { request, prefilled, decode, spec } = attempt;
+  if (prefilled?.params && !wouldRefuse(attempt, decode, spec.tokensNeeded))
+    return sendDecode(attempt, prefilled.params(attempt)).result;
+  request.log.note({ fallback: prefilled?.params ? "context_exceeded" : "prefill_stopped" });
+  return alone(attempt, spec);
+}

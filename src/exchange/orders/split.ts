@@ -1,0 +1,27 @@
+// Sends a pair its legs, in the order that the connector needs.
+
+import type { Failure } from "../failure.ts";
+import { comparePrompts, rendersAlike } from "../same-prompt.ts";
+import type { SplitAttempt } from "../split-attempt.ts";
+import { canOverlap, concurrently } from "./concurrent.ts";
+import { decodeFirst } from "./decode-first.ts";
+import { alone } from "./plain.ts";
+import { sequentially } from "./sequential.ts";
+
+export async function split(attempt: SplitAttempt): Promise<Failure | undefined> {
+  const failure = !rendersAlike(attempt, attempt.decode.engine) && (await comparePrompts(attempt));
+  if (failure) return failure;
+  const { order } = attempt.pool.connector;
+  switch (order.kind) {
+    case "plain":
+      return alone(attempt, attempt.spec);
+    case "decode first":
+      return decodeFirst(attempt, order);
+    case "concurrent":
+      return concurrently(attempt, order.params(attempt));
+    case "sequential": {
+      const params = order.concurrentParams && canOverlap(attempt) && order.concurrentParams(attempt);
+      return params ? concurrently(attempt, params) : sequentially(attempt, order);
+    }
+  }
+}

@@ -1,0 +1,97 @@
+// Which ranks can serve one demand, and which of those are preferred.
+
+import type { Clock } from "../clock.ts";
+import type { EngineRole } from "../connectors/peer.ts";
+import type { Engine, Rank } from "../fleet/engine.ts";
+import type { Links } from "../fleet/links.ts";
+import type { Demand } from "./placer.ts";
+
+/** The facts that placement reads. */
+export interface FleetView {
+  readonly clock: Clock;
+  readonly engines: readonly Engine[];
+  readonly links: Links;
+  readonly maxDetachedLegs: number;
+}
+
+/** A policy chooses only among the ranks of the lowest tier. A rank's tier is the sum of those that apply. */
+export const tiers = { doubtful: 1, avoided: 2, stalled: 4, excluded: Number.POSITIVE_INFINITY };
+
+export class Constraints {
+  readonly demand: Demand;
+  readonly #view: FleetView;
+  /** The partner found for one prefill engine usually suits the next. */
+  #partner: Engine | undefined;
+
+  constructor(view: FleetView, demand: Demand) {
+    this.#view = view;
+    this.demand = demand;
+  }
+
+  sharesModel(prefill: Engine, decode: Engine): boolean {
+    const { model } = this.demand;
+    if (decode.role !== "decode" || !prefill.models.mayServe(model)) return false;
+    return decode.models.mayServe(model) && prefill.models.sharesBase(decode.models, model);
+  }
+
+  canPair(prefill: Engine, decode: Engine): boolean {
+    return (
+      this.sharesModel(prefill, decode) &&
+      !this.#view.links.faultFor(prefill, decode, this.demand.isChat === true)
+    );
+  }
+
+  /** `prefill` is the engine that a decode rank must pair with. */
+  tierOf(rank: Rank, now: number, prefill?: Engine): number {
+    const { engine } = rank;
+    const { model, want, named, avoid } = this.demand;
+    const { links, maxDetachedLegs } = this.#view;
+    const needsPartner = want === "pair" && engine.role === "prefill";
+    if (!engine.usable || !engine.models.mayServe(model)) return tiers.excluded;
+    if (prefill && !this.canPair(prefill, engine)) return tiers.excluded;
+    if (needsPartner && (named?.includes(rank.id) === false || !this.#hasPartner(engine)))
+      return tiers.excluded;
+    const isDoubtful =
+      engine.health.isUnheard ||
+      engine.health.isBreakerOpen(now) ||
+      engine.claims.detachedLegs >= maxDetachedLegs ||
+      (needsPartner ? this.#hasOnlyDoubtfulLinks(engine) : prefill && links.find(prefill, engine)?.isInDoubt);
+    return (
+      (rank.progress.activity === "working" ? 0 : tiers.stalled) +
+      (avoid?.includes(engine.id) ? tiers.avoided : 0) +
+      (isDoubtful ? tiers.doubtful : 0)
+    );
+  }
+
+  /** The ranks of the lowest tier, in a role or else in the first role that the demand needs. */
+  best(role?: EngineRole, prefill?: Engine): { ranks: Rank[]; tier: number } {
+    const { want } = this.demand;
+    const { engines, clock } = this.#view;
+    const now = clock.now();
+    let best = { ranks: [] as Rank[], tier: tiers.excluded };
+    role ??= want === "any" ? undefined : want === "pair" ? "prefill" : want;
+    for (const engine of engines) {
+      if (role && engine.role !== role) continue;
+      const lastResort = !role && engine.role === "prefill" ? 2 * tiers.stalled : 0;
+      for (const rank of engine.ranks) {
+        const tier = this.tierOf(rank, now, prefill) + lastResort;
+        if (tier < best.tier) best = { ranks: [rank], tier };
+        else if (tier === best.tier && tier !== tiers.excluded) best.ranks.push(rank);
+      }
+    }
+    return best;
+  }
+
+  #hasPartner(prefill: Engine): boolean {
+    const suits = (decode: Engine) => decode.usable && this.canPair(prefill, decode);
+    if (!this.#partner || !suits(this.#partner)) this.#partner = this.#view.engines.find(suits);
+    return this.#partner !== undefined;
+  }
+
+  #hasOnlyDoubtfulLinks(prefill: Engine): boolean {
+    const { links, engines } = this.#view;
+    const isSound = (decode: Engine) =>
+      decode.usable && this.canPair(prefill, decode) && !links.find(prefill, decode)?.isInDoubt;
+    return links.hasDoubtAbout(prefill) && !engines.some(isSound);
+  }
+}

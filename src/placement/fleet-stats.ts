@@ -1,0 +1,33 @@
+// What one pool's recent prefills have been like.
+
+import { Average, Ratio } from "./average.ts";
+import { IndexTables } from "./prefix-index.ts";
+
+const sharedAbove = 0.12;
+
+export class FleetStats {
+  /** Until something is measured, only the proportions between prompts matter. */
+  readonly msPerByte = new Ratio(256, 0.01);
+  readonly bytesPerToken = new Ratio(256, 4);
+  readonly meanWork = new Average(256, 1);
+  /** The size of the prefill that the typical byte is part of: that of the long ones, in effect. */
+  readonly longWork = new Ratio(1024, 0);
+  /** The share of the prompts' bytes that continue a conversation seen before. */
+  readonly continued = new Ratio(512, 0);
+  /** How often a prefill meets work that this proxy did not send. */
+  readonly signsOfOthers = new Average(128, 0, 32);
+  readonly tables = new IndexTables();
+  prefills = 0;
+
+  /** Whether other replicas use the same engines. */
+  get isShared(): boolean {
+    return this.signsOfOthers.value > sharedAbove;
+  }
+
+  learn(work: number, turnMs: number): void {
+    this.msPerByte.add(turnMs, work);
+    this.meanWork.add(work);
+    this.longWork.add(work * work, work);
+    this.prefills++;
+  }
+}

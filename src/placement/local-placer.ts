@@ -1,0 +1,162 @@
+// Chooses the ranks of one pool, in this process.
+
+import type { Engine, EngineId, Rank, RankId } from "../fleet/engine.ts";
+import { Constraints, type FleetView } from "./constraints.ts";
+import { DecodeLoad, isFull } from "./decode-load.ts";
+import { FleetStats } from "./fleet-stats.ts";
+import { type LeaseHooks, RankLease } from "./lease.ts";
+import type { Demand, Forecast, Lease, Placer, Work } from "./placer.ts";
+import { type PolicyName, policies } from "./policies.ts";
+import { PrefillQueue } from "./prefill-queue.ts";
+import { Ticket } from "./ticket.ts";
+
+// A caller's limit, where there is one, says little of an answer's length. The engines' gauges show the rest.
+const likelyAnswerTokens = { least: 128, most: 1024 };
+const patienceMs = { usual: 30_000, most: 300_000 };
+
+export interface PlacerOptions extends FleetView {
+  readonly policy: PolicyName;
+  readonly queueTimeoutMs: number;
+  readonly kvHoldMs: number;
+  /** A prompt with fewer uncached tokens than this may skip the prefill engines. 0 for never. */
+  readonly localPrefillTokens: number;
+  rankOf(id: RankId): Rank | undefined;
+}
+
+export class LocalPlacer implements Placer {
+  readonly #options: PlacerOptions;
+  readonly #stats = new FleetStats();
+  readonly #queue: PrefillQueue | undefined;
+  readonly #decodeLoads = new WeakMap<Rank, DecodeLoad>();
+  #turn = 0;
+
+  constructor(options: PlacerOptions) {
+    const { policy, queueTimeoutMs } = options;
+    this.#options = options;
+    if (policy !== "lowest_ttft") return;
+    this.#queue = new PrefillQueue(options.engines, {
+      clock: options.clock,
+      stats: this.#stats,
+      // Being passed must not be what makes a request time out.
+      patienceMs: Number.isFinite(queueTimeoutMs)
+        ? Math.min(queueTimeoutMs / 2, patienceMs.most)
+        : patienceMs.usual,
+      wouldExpire: (constraints, prefillsInFlight) => this.#wouldExpire(constraints, prefillsInFlight),
+    });
+  }
+
+  get usesPrefixes(): boolean {
+    return this.#options.localPrefillTokens > 0 || this.#queue?.hasChoice === true;
+  }
+
+  place(demand: Demand): Ticket<Lease> {
+    const { want, work } = demand;
+    const ticket = new Ticket<Lease>();
+    const constraints = new Constraints(this.#options, demand);
+    const local = want === "pair" ? this.#forLocalPrefill(constraints) : undefined;
+    if (local) return ticket.settle(this.#lease(demand, undefined, local));
+    const start = (first: Rank | undefined, endPrefill?: LeaseHooks["endPrefill"]) => {
+      const prefill = want === "pair" ? first : undefined;
+      const decode = prefill ? this.#choose(constraints.best("decode", prefill.engine).ranks, demand) : first;
+      return ticket.settle(decode && this.#lease(demand, prefill, decode, endPrefill));
+    };
+    const { ranks } = constraints.best();
+    const isQueued = work && ranks.length > 0 && (want === "pair" || want === "plain");
+    if (!isQueued || !this.#queue) return start(this.#choose(ranks, demand));
+    ticket.onWithdrawn = this.#queue.add(work, constraints, start);
+    return ticket;
+  }
+
+  claim(decode: RankId, prefill?: RankId): Lease {
+    const { rankOf } = this.#options;
+    return new RankLease(prefill && rankOf(prefill), rankOf(decode) as Rank, this.#loadOf);
+  }
+
+  forecast(demand: Demand): Forecast | undefined {
+    const constraints = new Constraints(this.#options, demand);
+    const { ranks, tier } = constraints.best();
+    if (ranks.length === 0) return undefined;
+    const answering = demand.want === "pair" ? constraints.best("decode") : { ranks, tier };
+    const legsPerRank =
+      answering.ranks.reduce((sum, { claims }) => sum + claims.legs, 0) / answering.ranks.length;
+    const prefill = demand.work && this.#queue?.forecast(demand.work.prompt, ranks);
+    return {
+      tier: Math.max(tier, answering.tier),
+      legsPerRank,
+      prefillMs: 0,
+      uncachedSize: demand.work?.prompt.size ?? 0,
+      ...prefill,
+    };
+  }
+
+  #lease(
+    demand: Demand,
+    prefill: Rank | undefined,
+    decode: Rank,
+    endPrefill?: LeaseHooks["endPrefill"],
+  ): Lease {
+    const { work, isLight, model, isChat, session } = demand;
+    for (const rank of isLight ? [] : [prefill, decode]) if (rank) this.#takeTurn(rank);
+    const tokens = work ? this.#tokensOf(work) : 0;
+    const chooseDecode = (current: Rank, avoid: readonly EngineId[]) =>
+      this.#reconsider({ want: "pair", model, isChat, session, avoid }, prefill?.engine, current, tokens);
+    // A decode rank has cached whatever it was sent, however its KV was computed.
+    const onFirstToken =
+      work && this.#options.localPrefillTokens > 0
+        ? (rank: Rank) => this.#loadOf(rank).noteCached(work.prompt)
+        : undefined;
+    return new RankLease(prefill, decode, this.#loadOf, tokens, { endPrefill, chooseDecode, onFirstToken });
+  }
+
+  /** Any policy leaves a rank that is out or stalled. `lowest_ttft` also takes an emptier one. */
+  #reconsider(demand: Demand, prefill: Engine | undefined, current: Rank, tokens: number): Rank | undefined {
+    const mustMove = current.engine.isOut || current.progress.activity !== "working";
+    if (!mustMove && !this.#queue) return current;
+    const best = this.#choose(new Constraints(this.#options, demand).best("decode", prefill).ranks, demand);
+    const isEmptier = best && this.#loadOf(best).fullnessWith(tokens) < this.#fullnessOf(current);
+    if (!mustMove && !isEmptier) return current;
+    if (best) this.#takeTurn(best);
+    return best;
+  }
+
+  /** A decode rank for which the prompt is so short, or so well cached, that it can prefill it itself. */
+  #forLocalPrefill(constraints: Constraints): Rank | undefined {
+    const { work, named } = constraints.demand;
+    const limit = this.#options.localPrefillTokens * this.#stats.bytesPerToken.value;
+    if (limit === 0 || named || !work) return undefined;
+    const able = constraints
+      .best("decode")
+      .ranks.filter((rank) => this.#loadOf(rank).uncachedSize(work.prompt) < limit);
+    return this.#choose(able, constraints.demand);
+  }
+
+  #choose(candidates: readonly Rank[], { session }: Demand): Rank | undefined {
+    if (candidates.length < 2) return candidates[0];
+    return policies[this.#options.policy]({ candidates, session, fullnessOf: this.#fullnessOf });
+  }
+
+  #takeTurn({ claims, engine }: Rank): void {
+    claims.turn = ++this.#turn;
+    engine.health.chosen();
+  }
+
+  #tokensOf({ prompt, answerTokens }: Work): number {
+    const { least, most } = likelyAnswerTokens;
+    return (
+      Math.ceil(prompt.size / this.#stats.bytesPerToken.value) + Math.min(most, Math.max(least, answerTokens))
+    );
+  }
+
+  #wouldExpire(constraints: Constraints, prefillsInFlight: number): boolean {
+    const { engines, kvHoldMs } = this.#options;
+    if (!engines.some(({ role, ranks }) => role === "decode" && ranks.some(isFull))) return false;
+    const { ranks } = constraints.best("decode");
+    const inbound = prefillsInFlight / ranks.length;
+    return ranks.length > 0 && ranks.every((rank) => this.#loadOf(rank).isJammed(inbound, kvHoldMs / 2));
+  }
+
+  readonly #fullnessOf = (rank: Rank): number => this.#loadOf(rank).fullnessWith(0);
+
+  readonly #loadOf = (rank: Rank): DecodeLoad =>
+    this.#decodeLoads.getOrInsertComputed(rank, () => new DecodeLoad(rank, this.#options.clock, this.#stats));
+}

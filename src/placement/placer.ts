@@ -1,0 +1,80 @@
+// What the rest of the proxy knows of placement. Only plain data and ids cross it, so a placer can run in
+// another process.
+
+import type { EngineRole, Role } from "../connectors/peer.ts";
+import type { EngineId, RankId } from "../fleet/engine.ts";
+import type { Ticket } from "./ticket.ts";
+
+/** A prompt's size in bytes, and the hashes of its leading blocks. */
+export interface PromptPrefix {
+  readonly size: number;
+  readonly blocks: readonly number[];
+}
+
+/** What a generation asks of its engines. */
+export interface Work {
+  readonly prompt: PromptPrefix;
+  /** As in vLLM, lower goes first. */
+  readonly priority: number;
+  readonly answerTokens: number;
+  readonly isStreamed: boolean;
+}
+
+export interface Demand {
+  /** `any` takes a decode engine where there is one. */
+  readonly want: "pair" | EngineRole | "any";
+  readonly model?: string | undefined;
+  /** Whether the engines make the prompt with their chat templates, which must then agree. */
+  readonly isChat?: boolean | undefined;
+  readonly session?: string | undefined;
+  /** The prefill ranks that the caller named. */
+  readonly named?: readonly RankId[] | undefined;
+  /** Engines that already failed this request. They are chosen only when no other is usable. */
+  readonly avoid?: readonly EngineId[];
+  /** Set for a request so small that it takes no turn from generations. */
+  readonly isLight?: boolean | undefined;
+  readonly work?: Work | undefined;
+}
+
+/** What a prefill's reply says about its prompt. */
+export interface PromptUsage {
+  readonly promptTokens?: number | undefined;
+  readonly cachedTokens?: number | undefined;
+}
+
+/** One attempt's whole claim on engines. `end` gives up whatever is left of it. */
+export interface Lease {
+  /** Absent where one engine answers alone. */
+  readonly prefill: RankId | undefined;
+  /** The rank that answers. */
+  readonly decode: RankId;
+  /** The prefill leg has closed: with `usage` if the engine finished it. Its KV may still be pinned. */
+  prefillDone(usage: PromptUsage | undefined): void;
+  /** Moves to a better decode rank if there now is one. False if the present one is out, and no other can serve. */
+  reconsider(avoid: readonly EngineId[]): boolean;
+  /** The answer has begun, so the prefill engine is needed no more. */
+  firstToken(): void;
+  /** No caller waits for this role's leg, which stays open all the same. */
+  detach(role: Role): void;
+  end(): void;
+}
+
+/** What a demand would meet if it were placed now. */
+export interface Forecast {
+  /** That of its best rank, or for a pair the worse of the two. */
+  readonly tier: number;
+  /** The wait for a prefill engine, and the prefill. */
+  readonly prefillMs: number;
+  readonly uncachedSize: number;
+  readonly legsPerRank: number;
+}
+
+export interface Placer {
+  /** Hashing a prompt takes time, so it is left out while this is false. */
+  readonly usesPrefixes: boolean;
+  /** Settles at once or when an engine has room, and with nothing if no engine can serve. */
+  place(demand: Demand): Ticket<Lease>;
+  /** Takes these very ranks, whatever their state. */
+  claim(decode: RankId, prefill?: RankId): Lease;
+  forecast(demand: Demand): Forecast | undefined;
+}

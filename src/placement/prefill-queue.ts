@@ -1,0 +1,199 @@
+// Late binding: a prefill waits here, where cheaper ones can pass it, until its best engine is about to need it.
+
+import type { Clock } from "../clock.ts";
+import type { Engine, Rank } from "../fleet/engine.ts";
+import { type Constraints, tiers } from "./constraints.ts";
+import type { FleetStats } from "./fleet-stats.ts";
+import type { PromptPrefix, PromptUsage, Work } from "./placer.ts";
+import { Planner, type PrefixMatch } from "./planner.ts";
+import type { PrefillRankState } from "./prefill-rank.ts";
+import { type Waiting, WaitingList } from "./waiting-list.ts";
+
+// Cheaper prefills may pass one for this many times its own cost, or a long prefill's if that is less.
+const patienceInCosts = 9;
+const plannedPerGroup = 3;
+const sweepIntervalMs = 100;
+
+/** Called once, maybe at once: with the rank and the function that ends its prefill, or with none if no engine is left. */
+type OnTurn = (rank: Rank | undefined, end?: (usage: PromptUsage | undefined) => void) => void;
+
+export interface QueueOptions {
+  readonly clock: Clock;
+  readonly stats: FleetStats;
+  /** The longest that others may keep passing a waiter. */
+  readonly patienceMs: number;
+  /** Whether KV computed now, after that of the prefills in flight, would expire unfetched. */
+  wouldExpire(constraints: Constraints, prefillsInFlight: number): boolean;
+}
+
+/** Waiters that compete for the same engines. One group's backlog must not hide another's waiters. */
+interface Group {
+  readonly key: string | undefined;
+  readonly waiters: Set<Waiter>;
+  /** How many of them the current plan has left waiting, or -1 once it has finished with the group. */
+  planned: number;
+}
+
+interface Waiter extends Waiting {
+  readonly match: PrefixMatch;
+  readonly constraints: Constraints;
+  readonly group: Group;
+  readonly onTurn: OnTurn;
+}
+
+export class PrefillQueue {
+  readonly #options: QueueOptions;
+  readonly #planner: Planner;
+  readonly #waiters = new WaitingList<Waiter>();
+  readonly #groups = new Map<string | undefined, Group>();
+  #waitingWork = 0;
+  #inFlight = 0;
+  /** How far down the list the latest plan went. An arrival beyond that would not change it. */
+  #planReach = 0;
+  #sweepAt = 0;
+  #cancelTimer: (() => void) | undefined;
+
+  constructor(engines: readonly Engine[], options: QueueOptions) {
+    this.#options = options;
+    this.#planner = new Planner(engines, options.stats);
+  }
+
+  /** Whether a prompt's prefix could change where or when it runs. */
+  get hasChoice(): boolean {
+    return this.#planner.followFleet().length > 1 || this.#size > 0;
+  }
+
+  /** Gives the function that withdraws it. */
+  add({ prompt, priority }: Work, constraints: Constraints, onTurn: OnTurn): () => void {
+    const { clock, stats, patienceMs } = this.#options;
+    const { model, named } = constraints.demand;
+    const now = clock.now();
+    this.#planner.followFleet();
+    const match = this.#planner.match(prompt);
+    const costMs = Math.min(match.leastWork, stats.longWork.value) * stats.msPerByte.value;
+    const dueAt = now + Math.min(patienceMs, patienceInCosts * costMs);
+    const key = named ? [model, ...named].join() : model;
+    const group = this.#groups.get(key) ?? { key, waiters: new Set(), planned: 0 };
+    const waiter: Waiter = { match, constraints, group, onTurn, priority, dueAt, arrivedAt: now };
+    this.#groups.set(key, group);
+    group.waiters.add(waiter);
+    this.#waitingWork += match.leastWork;
+    const isWithinPlan = this.#waiters.add(waiter) <= this.#planReach;
+    if (isWithinPlan || group.waiters.size === 1) this.#plan(now);
+    return () => {
+      this.#remove(waiter);
+      this.#replan();
+    };
+  }
+
+  forecast(prompt: PromptPrefix, ranks: readonly Rank[]) {
+    this.#planner.followFleet();
+    this.#planner.review(this.#options.clock.now(), this.#size, this.#waitingWork);
+    return this.#planner.forecast(prompt, ranks, this.#waitingWork);
+  }
+
+  get #size(): number {
+    return this.#waiters.inOrder.length;
+  }
+
+  readonly #replan = (): void => {
+    this.#cancelTimer?.();
+    if (this.#size === 0) return;
+    const now = this.#options.clock.now();
+    if (now >= this.#sweepAt) this.#sweep(now);
+    this.#planner.followFleet();
+    this.#plan(now);
+  };
+
+  /** While a rank has room, gives each waiter in turn its best rank: at once, or else in the plan. */
+  #plan(now: number): void {
+    const planner = this.#planner;
+    const { inOrder } = this.#waiters;
+    planner.review(now, inOrder.length, this.#waitingWork);
+    let openGroups = this.#groups.size;
+    for (const group of this.#groups.values()) group.planned = 0;
+
+    let position = 0;
+    for (; position < inOrder.length && openGroups > 0; position++) {
+      const waiter = inOrder[position] as Waiter;
+      const { match, constraints, group } = waiter;
+      if (group.planned < 0) continue;
+      if (!this.#isWorthPlanning(waiter, now)) {
+        group.planned = -1;
+        openGroups--;
+        continue;
+      }
+      const state = planner.choose(match, constraints, inOrder.length, now);
+      if (state?.hasRoom) {
+        this.#start(waiter, state, now);
+        position--;
+      } else if (state) {
+        planner.reserve(state, match);
+        group.planned++;
+      }
+    }
+    this.#planReach = position;
+    this.#setTimer();
+  }
+
+  #start(waiter: Waiter, state: PrefillRankState, now: number): void {
+    const { clock, stats } = this.#options;
+    const started = this.#planner.start(state, waiter.match, now);
+    let isOpen = true;
+    const end = (usage: PromptUsage | undefined) => {
+      if (!isOpen) return;
+      isOpen = false;
+      cancel?.();
+      this.#inFlight--;
+      started.end(isUnseen ? undefined : usage, clock.now());
+      this.#replan();
+    };
+    this.#inFlight++;
+    this.#remove(waiter);
+    const { want, work } = waiter.constraints.demand;
+    const isUnseen = want === "plain" && !work?.isStreamed;
+    // A plain engine's whole reply does not show when its prefill ended, so that is taken to be on time.
+    const cancel = isUnseen ? clock.after(started.expectedMs, () => end(undefined)) : undefined;
+    if (isUnseen) stats.meanWork.add(started.work);
+    waiter.onTurn(state.rank, end);
+  }
+
+  /** Far down the queue, only an idle rank is worth taking a waiter from its warmer one. */
+  #isWorthPlanning({ constraints, group }: Waiter, now: number): boolean {
+    const isFarDown = group.planned >= plannedPerGroup;
+    const hasOpenRank = this.#planner.open.some(
+      ({ inFlight, rank }) =>
+        (!isFarDown || inFlight.count === 0) && constraints.tierOf(rank, now) !== tiers.excluded,
+    );
+    return hasOpenRank && (group.planned > 0 || !this.#options.wouldExpire(constraints, this.#inFlight));
+  }
+
+  #setTimer(): void {
+    this.#cancelTimer?.();
+    if (this.#size === 0) return;
+    let wakeInMs = sweepIntervalMs;
+    for (const { roomInMs } of this.#planner.states)
+      if (roomInMs > 0) wakeInMs = Math.min(wakeInMs, roomInMs);
+    this.#cancelTimer = this.#options.clock.after(Math.ceil(wakeInMs), this.#replan);
+  }
+
+  /** Looks after the waiters that no plan reaches. */
+  #sweep(now: number): void {
+    this.#sweepAt = now + sweepIntervalMs;
+    for (const { waiters } of this.#groups.values()) {
+      for (const waiter of waiters) {
+        if (waiter.constraints.best().ranks.length > 0) break;
+        this.#remove(waiter);
+        waiter.onTurn(undefined);
+      }
+    }
+    this.#waiters.promoteOneFromBefore(now - this.#options.patienceMs);
+  }
+
+  #remove(waiter: Waiter): void {
+    this.#waiters.remove(waiter);
+    this.#waitingWork -= waiter.match.leastWork;
+    waiter.group.waiters.delete(waiter);
+    if (waiter.group.waiters.size === 0) this.#groups.delete(waiter.group.key);
+  }
+}

@@ -1,0 +1,22 @@
+// A place in a queue.
+
+/** It settles once, and at once if there is no wait. A withdrawn ticket settles with nothing. */
+export class Ticket<Result> {
+  isSettled = false;
+  result: Result | undefined;
+  /** Set by the holder. */
+  onSettled: ((result: Result | undefined) => void) | undefined;
+  /** Set by the queue. */
+  onWithdrawn: (() => void) | undefined;
+
+  settle(result: Result | undefined): this {
+    this.isSettled = true;
+    this.result = result;
+    this.onSettled?.(result);
+    return this;
+  }
+
+  withdraw(): void {
+    if (!this.isSettled) this.settle(undefined).onWithdrawn?.();
+  }
+}

@@ -1,0 +1,138 @@
+// One request, a caller's or the proxy's own, from its arrival to its end.
+
+import { randomUUID } from "node:crypto";
+import { Fault } from "../faults/fault.ts";
+import { RequestLog } from "../telemetry/request-log.ts";
+import type { Body } from "./body.ts";
+import type { Services } from "./services.ts";
+import type { Reply, Sink } from "./sink.ts";
+import type { Watch, Watched } from "./watchdog.ts";
+
+/** What a request is waiting for. */
+export interface Wait {
+  /** Such as "in the queue", for the message when the whole request times out. */
+  readonly stage: string;
+  readonly isQueue?: boolean;
+  /** Called once the request has stopped. */
+  interrupt(): void;
+  /** Lets go of the body, and gives true, if only another attempt would need it. */
+  dropSpareBody?(): boolean;
+}
+
+export class Request implements Watched {
+  readonly id = randomUUID();
+  readonly arrivedAt: number;
+  readonly services: Services;
+  readonly sink: Sink;
+  readonly log: RequestLog;
+  /** Headers for every leg. */
+  readonly legHeaders: Record<string, string | undefined> = {};
+  /** Dropped at the first token, so that a long stream does not keep its prompt. */
+  body: Body | undefined;
+  isStreamed: boolean | undefined;
+  /** As in vLLM, lower goes first. */
+  priority = 0;
+  /** Set for the proxy's own request for one token, which shows that an engine's core runs. */
+  isPing = false;
+  queuedMs: number | undefined;
+  /** Set once the caller has left or, with a fault, been told that the request is over. */
+  stopped: { readonly fault: Fault | undefined } | undefined;
+  /** Set at the first token. */
+  isCommitted = false;
+  /** False once it is committed, or its body has been given up for other requests. */
+  canRetry = true;
+
+  readonly #watch: Watch;
+  readonly #waits: Wait[] = [];
+  #attempts = 0;
+  #heartbeatAt: number;
+
+  constructor(services: Services, route: string, sink: Sink) {
+    this.services = services;
+    this.sink = sink;
+    this.arrivedAt = services.clock.now();
+    this.log = new RequestLog(this.id, route);
+    this.#heartbeatAt = this.arrivedAt;
+    this.#watch = services.watchdog.add(this);
+    sink.headers["x-request-id"] = this.id;
+  }
+
+  /** Each attempt has an id of its own, because an engine may still know the previous one's. */
+  newAttemptId(): string {
+    return ++this.#attempts === 1 ? this.id : `${this.id}-${this.#attempts}`;
+  }
+
+  /** Gives `result`, which `wait` must settle when it is interrupted. */
+  async await<Result>(wait: Wait, result: Promise<Result>): Promise<Result> {
+    this.#waits.push(wait);
+    if (this.stopped) wait.interrupt();
+    try {
+      return await result;
+    } finally {
+      this.#waits.splice(this.#waits.indexOf(wait), 1);
+    }
+  }
+
+  commit(): void {
+    this.isCommitted = true;
+    if (this.isStreamed) this.log.note({ first_token_ms: this.services.clock.now() - this.arrivedAt });
+    this.#describe();
+    this.#dropBody();
+  }
+
+  /** Tells the caller why there is no answer, or no more of it: with a fault, or with an engine's own reply. */
+  fail(outcome: string, answer: Fault | Reply | undefined): void {
+    if (this.stopped) return;
+    this.log.note({ outcome, param: answer instanceof Fault ? answer.problems[0]?.path : undefined });
+    this.#describe();
+    if (answer instanceof Fault) this.sink.end(answer);
+    else if (answer) this.sink.whole(answer);
+  }
+
+  /** Ends the request from outside: with a fault, or with none because the caller left. */
+  stop(fault?: Fault): void {
+    if (this.stopped || !this.#watch.watched) return;
+    this.fail(fault?.code ?? "client_closed", fault);
+    this.stopped = { fault };
+    for (const wait of this.#waits) wait.interrupt();
+  }
+
+  review(now: number): void {
+    const { request, heartbeat, isFirm } = this.services.deadlines;
+    const [wait] = this.#waits;
+    if (this.body?.isWanted && wait?.dropSpareBody?.()) this.#dropBody();
+    const ageMs = now - this.arrivedAt;
+    const queuedMs = wait?.isQueue ? ageMs : (this.queuedMs ?? 0);
+    if (ageMs - (isFirm.request ? 0 : queuedMs) > request && !this.stopped) {
+      const message = `The request did not end within ${request / 1000} s (--request-timeout). It was ${wait?.stage ?? "between its legs"}`;
+      this.stop(new Fault("engine_timeout", message.endsWith(".") ? message : `${message}.`));
+    }
+    if (now - this.#heartbeatAt > heartbeat && this.isStreamed) {
+      this.#heartbeatAt = now;
+      this.#describe();
+      this.sink.open("text/event-stream; charset=utf-8");
+      this.sink.events(": keep-alive\n\n");
+    }
+  }
+
+  finish(): void {
+    const { clock, watchdog } = this.services;
+    this.#dropBody();
+    watchdog.delete(this.#watch);
+    this.log.note({
+      stream: this.isStreamed,
+      queue_ms: this.queuedMs,
+      total_ms: clock.now() - this.arrivedAt,
+    });
+  }
+
+  #describe(): void {
+    this.log.writeHeaders(this.sink.headers, this.queuedMs);
+  }
+
+  #dropBody(): void {
+    this.canRetry = false;
+    this.body?.release();
+    this.body = undefined;
+  }
+}

@@ -1,0 +1,86 @@
+// Takes one caller's request from its arrival to its log line.
+
+import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
+import { Generation } from "../exchange/generation.ts";
+import { Fault } from "../faults/fault.ts";
+import { shorten } from "../faults/problem.ts";
+import { HttpSink } from "../request/http-sink.ts";
+import { Request } from "../request/request.ts";
+import type { Services } from "../request/services.ts";
+import type { History } from "../telemetry/history.ts";
+import type { Access } from "./access.ts";
+import { type AddressReader, peerAddress } from "./client-address.ts";
+import type { OpenFiles } from "./open-files.ts";
+import type { Route, Target } from "./route.ts";
+import { discardRest, receiveUpload, type UploadLimits } from "./upload.ts";
+
+export interface ServerDeps extends UploadLimits {
+  readonly services: Services;
+  readonly access: Access;
+  readonly openFiles?: OpenFiles;
+  readonly clientAddress?: AddressReader;
+  /** Kept only for the status page. */
+  readonly history?: History | undefined;
+}
+
+// An allow-list, because engines take a request's id and rank from headers.
+const forwardedHeaders = ["traceparent", "tracestate", "x-session-id", "x-vllm-priority"];
+const longestClientId = 256;
+
+/** A Fault in place of a route is its answer. */
+export async function serveRequest(
+  deps: ServerDeps,
+  routeOrFault: Route | Fault,
+  incoming: IncomingMessage,
+  response: ServerResponse,
+  target: Target,
+): Promise<void> {
+  const { services, access, clientAddress = peerAddress } = deps;
+  const { headers } = incoming;
+  const route = routeOrFault instanceof Fault ? undefined : routeOrFault;
+  const path = route?.path ?? "other";
+  const sink = new HttpSink(response, services.replyBudget, route?.dialect);
+  const request = new Request(services, path, sink);
+  response.on("close", () => response.writableEnded || request.stop());
+  request.log.note({ client_address: clientAddress(incoming) });
+  for (const name of forwardedHeaders) if (name in headers) request.legHeaders[name] = String(headers[name]);
+  const endSpan = services.tracing?.startRequest(String(incoming.method), path, request.legHeaders);
+  let leave: (() => void) | undefined;
+  try {
+    noteClientId(request, headers);
+    access.checkOrigin(headers, sink.headers);
+    if (!route?.admit) request.legHeaders.authorization = access.authenticate(headers);
+    if (!route) throw routeOrFault;
+    if (route.admit) route.admit(request, target);
+    else leave = deps.openFiles?.admit(response);
+    if (route.hasBody) await receiveUpload(request, incoming, deps);
+    if (request.stopped) return;
+    noteClientId(request, headers);
+    const plan = await route.plan(request, target);
+    if ("body" in plan) sink.whole(plan);
+    else await new Generation(request, plan).run();
+  } catch (error) {
+    if (!(error instanceof Fault))
+      services.logger.error({ request_id: request.id, err: error }, "internal error");
+    request.stop(error instanceof Fault ? error : new Fault("internal_error"));
+  } finally {
+    if (!incoming.complete && !incoming.destroyed) discardRest(incoming, deps);
+    leave?.();
+    request.finish();
+    // 499 is nginx's number for a caller that left before any status.
+    const record = request.log.close(sink.status ?? 499);
+    const wasCut = request.isCommitted && record.outcome !== "ok" && record.outcome !== "client_closed";
+    services.metrics.observe(record);
+    services.logger[Number(sink.status) >= 500 || record.attempts.length > 1 || wasCut ? "warn" : "info"](
+      record,
+      "request",
+    );
+    endSpan?.(record);
+    deps.history?.observe(record, sink.fault);
+  }
+}
+
+function noteClientId({ log, body }: Request, headers: IncomingHttpHeaders): void {
+  const id = headers["x-request-id"] ?? body?.index.value("request_id");
+  if (typeof id === "string") log.note({ client_request_id: shorten(id, longestClientId) });
+}

@@ -1,0 +1,51 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { expect, test } from "vitest";
+import { systemClock } from "../../src/clock.ts";
+import { GaugeReader } from "../../src/fleet/gauges.ts";
+import { engineOf, placerOf } from "../placement/rig.ts";
+
+const twoRanks = `# HELP vllm:num_requests_waiting Number of requests waiting.
+vllm:num_requests_running{engine="0",model_name="m"} 3.0
+vllm:num_requests_running{engine="1",model_name="m"} 0.0
+vllm:num_requests_waiting{engine="0",model_name="m"} 4.0
+vllm:num_requests_waiting{engine="1",model_name="m"} 0.0
+vllm:num_requests_waiting_by_reason{engine="0",reason="capacity"} 4.0
+vllm:kv_cache_usage_perc{engine="0",model_name="m"} 0.75
+vllm:kv_cache_usage_perc{engine="1",model_name="m"} 0.25
+vllm:cache_config_info{block_size="16",engine="0",kv_cache_size_tokens="None",num_gpu_blocks="1000"} 1.0
+vllm:cache_config_info{block_size="16",engine="1",kv_cache_size_tokens="None",num_gpu_blocks="1000"} 1.0
+`;
+
+/** Rank 0 has one leg of ours throughout, and another that starts and ends during the read. */
+async function gaugesFrom(text, dp_size) {
+  const server = createServer((_, response) => {
+    claim().end();
+    response.end(text);
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const engine = engineOf("prefill", 0, { url: `http://127.0.0.1:${server.address().port}`, dp_size });
+  const claim = () => placerOf(systemClock, [engine]).claim(engine.ranks[0].id);
+  claim();
+  await new GaugeReader(systemClock, engine, undefined).read();
+  await engine.connections.dispatcher.destroy();
+  server.close();
+  return engine.ranks.map(({ gauges }) => gauges);
+}
+
+test("each rank has its own gauges, in which our own legs are not foreign", async () => {
+  expect(await gaugesFrom(twoRanks, 2)).toEqual([
+    { waiting: 4, foreignLegs: 5, kvUsage: 0.75, cacheTokens: 8000 },
+    { waiting: 0, foreignLegs: 0, kvUsage: 0.25, cacheTokens: 8000 },
+  ]);
+});
+
+test("ranks that the proxy does not know of count as one", async () => {
+  expect(await gaugesFrom(twoRanks, 1)).toEqual([
+    { waiting: 4, foreignLegs: 5, kvUsage: 0.5, cacheTokens: 16_000 },
+  ]);
+});
+
+test("metrics of another kind give none", async () => {
+  expect(await gaugesFrom("other_total 1\n", 1)).toEqual([undefined]);
+});
