@@ -9,16 +9,13 @@ groups:
           summary: "pd-proxy {{ $labels.instance }} cannot be scraped"
           description: Check that it runs. With --api-key, Prometheus needs a key too.
 
-      # A role with no engines has no series, so this counts the roles that work.
       - alert: PdProxyRoleMissing
-        expr: |
-          max by (instance) (pd_proxy_held_bytes{job="pd-proxy"})
-          unless count by (instance) (max by (instance, role) (pd_proxy_engine_up{job="pd-proxy"}) == 1) == 2
+        expr: pd_proxy_pool_ready{job="pd-proxy"} == 0
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} has no usable prefill engine, or no usable decode engine"
-          description: GET /ready on that replica gives each engine's reason.
+          summary: "On {{ $labels.instance }}, the pool {{ $labels.pool }} lacks a usable engine in one of its roles"
+          description: The status page of that replica gives each engine's reason.
 
       # By outcome, because a stream that fails after its first token has status 200.
       - alert: PdProxyRequestsFailing
@@ -33,7 +30,7 @@ groups:
           description: The status page lists the recent faults and their fixes.
 
       - alert: PdProxyEngineOut
-        expr: max by (engine, role) (pd_proxy_engine_up{job="pd-proxy"} == 0 unless pd_proxy_engine_draining == 1)
+        expr: max by (pool, engine, role) (pd_proxy_engine_up{job="pd-proxy"} == 0 unless pd_proxy_engine_draining == 1)
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -41,7 +38,7 @@ groups:
           description: The status page says why. If it crashed, run pd-proxy explain on its log.
 
       - alert: PdProxyLinkBroken
-        expr: max by (prefill, decode) (pd_proxy_link_state{job="pd-proxy", state="broken"})
+        expr: max by (pool, prefill, decode) (pd_proxy_link_state{job="pd-proxy", state="broken"})
         for: 1m
         labels: { severity: warning }
         annotations:
@@ -66,7 +63,7 @@ groups:
           description: Compare the dashboard's queue and prefill times. A long queue calls for more prefill engines.
 
       - alert: PdProxyLegsDetached
-        expr: max by (engine) (pd_proxy_engine_detached_legs{job="pd-proxy"}) > 128
+        expr: max by (pool, engine) (pd_proxy_engine_detached_legs{job="pd-proxy"}) > 128
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -35,7 +35,7 @@ export async function reload(
   const added: RunningPool[] = [];
   try {
     const { settings, pools, warnings } = await load();
-    const changed = changedKeys(serving.settings, settings).filter((key) => !(key in poolSettings));
+    const changed: string[] = [];
     const kept = new Map<RunningPool, PoolConfig>();
     for (const config of pools) {
       const each = running.find(({ pool }) => pool.options.label === config.label);
@@ -44,6 +44,7 @@ export async function reload(
       if (each) changed.push(...changesIn(each.config, config));
       if (each) kept.set(each, config);
     }
+    changed.push(...changedKeys(serving.settings, settings).filter((key) => !(key in poolSettings)));
     const refuseMistakes = () => {
       const mistakes = [...kept].flatMap(
         ([each, { listings }]) => each.discovery?.lists.config.check(listings) ?? [],

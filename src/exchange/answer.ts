@@ -6,12 +6,10 @@ import { isStoppedBy, plainReader, type ReplyReader, readReply } from "../api/re
 import type { Pool } from "../pool/pool.ts";
 import type { Attempt } from "./attempt.ts";
 import { embeddedError, engineFailed, type Failure } from "./failure.ts";
-import type { Leg, LegOptions, LegResult } from "./leg.ts";
+import type { LegOptions, LegResult } from "./leg.ts";
 import type { Deadline } from "./leg-timer.ts";
 
-export interface Answer extends Pick<LegOptions, "path" | "work" | "fetch" | "gate" | "isLast"> {
-  /** Where it does not follow from there being a body. */
-  readonly method?: "POST" | undefined;
+export interface Answer extends Pick<LegOptions, "path" | "method" | "work" | "fetch" | "gate" | "isLast"> {
   /** Present when the reply is a generation, which is checked for errors and may take as long as the request. */
   readonly reader?: ReplyReader;
   readonly deadline?: Deadline;
@@ -21,15 +19,11 @@ const always = () => true;
 const raise = "If it is only busy, raise --first-token-timeout.";
 
 /** `result` resolves to nothing once the caller has the whole answer. */
-export function sendAnswer(
-  attempt: Attempt,
-  answer: Answer,
-  edits?: Edits,
-): { leg: Leg; result: Promise<Failure | undefined> } {
-  const { request, decode, body } = attempt;
-  const { path, method = body ? "POST" : "GET", reader, work, fetch, gate, isLast = always } = answer;
+export function sendAnswer(attempt: Attempt, answer: Answer, edits?: Edits) {
+  const { request, decode: rank } = attempt;
+  const { path, method, reader, work, fetch, gate, isLast = always } = answer;
   const { clock } = request.services;
-  const { engine } = decode;
+  const { engine } = rank;
   const sentAt = clock.now();
   const commit = () => {
     attempt.log({ decode_ms: clock.now() - sentAt });
@@ -51,19 +45,15 @@ export function sendAnswer(
     if (!read) return engineFailed(engine, "sent a reply that is not a JSON object");
     if (!Array.isArray(read)) return embeddedError(engine, read, json);
     commit();
-    request.sink.whole({
-      status: 200,
-      contentType,
-      body: read.length === 1 ? (read[0] as Buffer) : Buffer.concat(read),
-    });
+    const body = read.length === 1 ? (read[0] as Buffer) : Buffer.concat(read);
+    request.sink.whole({ status: 200, contentType, body });
     return undefined;
   };
-  const headers = attempt.headersFor(decode, attempt.id, reader ? undefined : false);
   const relay = request.isStreamed && reader ? { reader, onFirstToken: commit } : undefined;
   const deadline = answer.deadline ?? deadlineFor(attempt, answer);
-  const onDetach = () => attempt.lease.detach("decode");
+  const pinsRank = reader ? undefined : false;
   const leg = attempt.sendLeg(
-    { rank: decode, method, path, headers, body, deadline, work, relay, fetch, gate, isLast, onDetach },
+    { rank, path, method, pinsRank, deadline, work, relay, fetch, gate, isLast },
     edits,
   );
   return { leg, result: request.await(leg, leg.result).then(finish) };
@@ -80,12 +70,8 @@ export function deadlineFor({ request, pool }: Attempt, { reader, work, fetch }:
 }
 
 /** Reads a generation's replies, of which `edit` sees those that are not cut short. */
-export function answerReader(
-  { connector }: Pool,
-  spec: GenerationSpec,
-  edit = plainReader(spec.api.dialect).edit,
-): ReplyReader {
-  const { cutShort } = connector.server;
+export function answerReader(pool: Pool, spec: GenerationSpec, edit = plainReader(spec.api.dialect).edit) {
+  const { cutShort } = pool.connector.server;
   // The same word is a sound stop_reason when it is one of the caller's own stops.
   const marker = cutShort && !spec.stops?.includes(cutShort.stopReason) ? cutShort : undefined;
   const editUnlessCut: ReplyReader["edit"] = (reply, position) =>

@@ -2,8 +2,7 @@
 // place, once its outcome is known, its last leg has closed and any pinned KV has been released.
 
 import type { Edits } from "../api/body-index.ts";
-import type { EngineRole } from "../connectors/peer.ts";
-import type { Engine, Rank } from "../fleet/engine.ts";
+import type { Rank } from "../fleet/engine.ts";
 import type { Lease } from "../placement/placer.ts";
 import type { EndTiming } from "../pool/balancer.ts";
 import type { Pool } from "../pool/pool.ts";
@@ -73,25 +72,11 @@ export class Attempt implements LegOwner {
     return new Leg(this, options, edits);
   }
 
-  /** An engine with one known rank gets no rank header, and balances any others by itself. */
-  headersFor(
-    { engine, rank }: Rank,
-    id = this.id,
-    pinsRank = engine.ranks.length > 1,
-  ): LegOptions["headers"] {
-    // A guard's caller has its own id and rank among these headers, and they win.
-    const headers: LegOptions["headers"] = { "x-request-id": id, ...this.request.legHeaders };
-    if (pinsRank) headers["x-data-parallel-rank"] = String(rank);
-    return headers;
-  }
-
   /** Keeps the attempt open until `work` has ended. */
   keepOpenFor(work: Promise<unknown>): void {
     this.#tasks++;
-    inBackground(
-      work.finally(() => this.legClosed()),
-      this.pool.logger,
-    );
+    const ended = work.finally(() => this.legClosed());
+    inBackground(ended, this.pool.logger);
   }
 
   /** The first token is about to go to the caller, after which nothing is tried again. */
@@ -102,14 +87,6 @@ export class Attempt implements LegOwner {
     this.#releaseIfPinned();
     this.dropBody();
     this.request.commit();
-  }
-
-  canReplace(role: EngineRole): boolean {
-    return this.pool.fleet.hasUsable(role) || this.failover?.hasOtherPool(this.pool) === true;
-  }
-
-  takeMove(engine: Engine): boolean {
-    return this.failover?.takeMove(engine) === true;
   }
 
   dropBody(): void {

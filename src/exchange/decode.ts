@@ -13,22 +13,13 @@ import { notePromptLengths } from "./same-prompt.ts";
 import type { SplitAttempt } from "./split-attempt.ts";
 
 /** Offers the transfer to the attempt's decode rank, and takes it back if the leg leaves its parameters unspent. */
-export function sendDecode(
-  attempt: SplitAttempt,
-  params: unknown,
-  options?: Partial<Answer>,
-): ReturnType<typeof sendAnswer> {
+export function sendDecode(attempt: SplitAttempt, params: unknown, options?: Partial<Answer>) {
   const { request, pool, transfer, prefill, decode: rank, spec, failover } = attempt;
   const link = failover && pool.links.between(prefill.engine, rank.engine);
   if (link) link.hasCarried = true;
   transfer.on("offer");
-  const fetch = new KvFetch({
-    pool,
-    transfer,
-    rank,
-    link,
-    pinStandIn: (onPinned) => pinStandIn(attempt, onPinned),
-  });
+  const pinStandIn = (onPinned: () => void) => sendStandIn(attempt, onPinned);
+  const fetch = new KvFetch({ pool, transfer, rank, link, pinStandIn });
   attempt.fetch = fetch;
   const reader = answerReader(pool, spec, (reply, position) => edit(attempt, reply, position));
   const answer: Answer = { path: spec.api.path, reader, work: "decode", fetch, ...options };
@@ -61,29 +52,24 @@ function edit(attempt: SplitAttempt, reply: BodyIndex, position: number | undefi
   const decodeTokens = prefillTokens && promptTokensIn(reply, dialect);
   if (decodeTokens && decodeTokens !== prefillTokens)
     return notePromptLengths(attempt, [prefillTokens, decodeTokens]);
-  const edits = editsForCaller(
-    reply,
-    dialect,
-    server.cacheUsageFrom === "prefill" ? (prefilled?.reply ?? {}) : undefined,
-  );
+  const usage = server.cacheUsageFrom === "prefill" ? (prefilled?.reply ?? {}) : undefined;
+  const edits = editsForCaller(reply, dialect, usage);
   if (spec.needsInputLogprobs || hasRoutedExperts(reply)) {
-    Object.assign(
-      edits,
-      promptOutputEdits(reply, prefilled?.promptOutputs(position ?? indexOf(reply)) ?? []),
-    );
+    const outputs = prefilled?.promptOutputs(position ?? indexOf(reply)) ?? [];
+    Object.assign(edits, promptOutputEdits(reply, outputs));
   }
   return edited(reply, edits);
 }
 
-function pinStandIn(attempt: SplitAttempt, onPinned: () => void): void {
+function sendStandIn(attempt: SplitAttempt, onPinned: () => void): void {
   const { pool, prefill: rank, spec, transfer } = attempt;
   const json = pool.connector.kv.fragile?.standIn?.(attempt, spec.model);
   if (!json) return;
   attempt.sendLeg({
     rank,
-    method: "POST",
     path: completions.path,
-    headers: attempt.headersFor(rank, `${attempt.id}-close`, true),
+    id: `${attempt.id}-close`,
+    pinsRank: true,
     body: Body.of(json),
     deadline: { ms: transfer.hold.ms, isFirm: true, missed: "did not finish the prefill", fix: "" },
     onClose: ({ reply }) => reply?.status === 200 && onPinned(),

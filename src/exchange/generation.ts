@@ -76,11 +76,8 @@ export class Generation {
     if (hasNewPool) await this.#findUpstreams();
     if (failure.kind === "unplaced") {
       // The pool that it waited in may have lost its engines, while another has some.
-      if (
-        hasNewPool ||
-        this.#candidates().some(({ pool, demand, only }) => !only && pool.placer.forecast(demand))
-      )
-        return true;
+      const canServe = ({ pool, demand, only }: Upstream) => !only && pool.placer.forecast(demand);
+      if (hasNewPool || this.#candidates().some(canServe)) return true;
       const waitedMs = await waitForEngine(request, this.#upstreams, this.#outageMs);
       this.#outageMs += waitedMs ?? 0;
       return waitedMs !== undefined;
@@ -101,14 +98,10 @@ export class Generation {
     const candidates = this.#candidates(this.#work());
     const [first] = candidates as [Upstream];
     if (first.only) return this.#placeOn(first, first.only);
-    const { choice, endTiming } = (candidates.length > 1 && request.services.balancer.choose(candidates)) || {
-      choice: first,
-    };
-    const lease = await waitInQueue(
-      request,
-      choice.pool.placer.place(choice.demand),
-      "raise --queue-timeout",
-    );
+    const chosen = candidates.length > 1 ? request.services.balancer.choose(candidates) : undefined;
+    const { choice = first, endTiming } = chosen ?? {};
+    const ticket = choice.pool.placer.place(choice.demand);
+    const lease = await waitInQueue(request, ticket, "raise --queue-timeout");
     if (lease) return this.#attemptOn(choice, lease, endTiming);
     endTiming?.(false);
     if (request.stopped) return stopped(request);
@@ -117,9 +110,8 @@ export class Generation {
       const standIn = fallback && pool.placer.place({ ...demand, want: "decode" }).result;
       if (standIn) return this.#attemptOn({ pool, demand, fallback }, standIn);
     }
-    return unplaced(
-      candidates.map(({ pool, demand }) => aboutPool(pool, whyUnplaced(pool, demand))).join(" "),
-    );
+    const reasons = candidates.map(({ pool, demand }) => aboutPool(pool, whyUnplaced(pool, demand)));
+    return unplaced(reasons.join(" "));
   }
 
   #placeOn(upstream: Upstream, { ranks: [rank], health }: Engine): Attempt | Failure {
@@ -148,13 +140,8 @@ export class Generation {
     const { avoid, outlastsHolds } = this.#failover;
     return this.#upstreams.map(({ pool, demand, fallback, only }) => {
       const isLastResort = outlastsHolds && demand.want === "pair" && pool.connector.kv.servesAlone;
-      const want = isLastResort ? "decode" : demand.want;
-      return {
-        pool,
-        only,
-        fallback: isLastResort ? "kv_expired" : fallback,
-        demand: { ...demand, want, avoid, work },
-      };
+      const now = { ...demand, want: isLastResort ? "decode" : demand.want, avoid, work };
+      return { pool, only, fallback: isLastResort ? "kv_expired" : fallback, demand: now };
     });
   }
 
@@ -164,12 +151,8 @@ export class Generation {
     if (!spec || !body) return undefined;
     const prompt = new Prompt(body.index, spec.api.promptKeys);
     const isHashed = this.#upstreams.length > 1 || this.#upstreams[0]?.pool.placer.usesPrefixes;
-    return {
-      prompt: { size: prompt.size, blocks: isHashed ? prompt.blocks : [] },
-      priority,
-      answerTokens: spec.tokensNeeded,
-      isStreamed: spec.stream,
-    };
+    const prefix = { size: prompt.size, blocks: isHashed ? prompt.blocks : [] };
+    return { prompt: prefix, priority, answerTokens: spec.tokensNeeded, isStreamed: spec.stream };
   }
 
   get #isGuard(): boolean {

@@ -1,5 +1,6 @@
 // Decides when one leg has been silent for too long. Load and pauses stop the time, unless its limit is firm.
 
+import type { EngineServer } from "../connectors/server.ts";
 import type { Rank } from "../fleet/engine.ts";
 import type { Deadlines } from "../request/services.ts";
 import { engineFailed, type Failure, timedOut } from "./failure.ts";
@@ -43,7 +44,7 @@ export class LegTimer {
     return now > this.dueAt ? timedOut(this.#rank.engine, missed, ms, fix) : undefined;
   }
 
-  checkStream(now: number, { idle, isFirm }: Deadlines, slowestHealthMs: number): Failure | undefined {
+  checkStream(now: number, { idle, isFirm }: Deadlines, server: EngineServer): Failure | undefined {
     const { engine, progress, gauges } = this.#rank;
     // An engine that runs out of KV space puts a stream back in its queue.
     const mayBeQueued = progress.activity === "working" && Boolean(gauges?.waiting);
@@ -55,7 +56,9 @@ export class LegTimer {
     }
     // A host that has lost its power or its network sends no reset.
     const { heardAt, restartEpoch } = engine.health;
-    const hasVanished = now - heardAt > vanishedMs + slowestHealthMs || restartEpoch !== this.#restartEpoch;
+    const hasVanished =
+      now - heardAt > vanishedMs + server.slowestHealthMs(engine.models.owner) ||
+      restartEpoch !== this.#restartEpoch;
     return quietMs > vanishedMs && hasVanished
       ? engineFailed(engine, "stopped answering in mid-stream", "lost")
       : undefined;

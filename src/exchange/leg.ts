@@ -9,12 +9,14 @@ import type { Clock } from "../clock.ts";
 import type { EngineRole } from "../connectors/peer.ts";
 import type { Engine, Rank } from "../fleet/engine.ts";
 import { errorCode, isReset, isShortage } from "../fleet/socket-errors.ts";
+import type { Lease } from "../placement/placer.ts";
 import type { Pool } from "../pool/pool.ts";
 import type { Body } from "../request/body.ts";
 import type { Request, Wait } from "../request/request.ts";
 import type { Reply } from "../request/sink.ts";
 import type { Watch, Watched } from "../request/watchdog.ts";
 import { inBackground } from "../telemetry/background.ts";
+import type { Failover } from "./failover.ts";
 import { engineFailed, type Failure, noSocket, reportedError, stopped, unreachable } from "./failure.ts";
 import type { KvFetch } from "./kv-fetch.ts";
 import { LegProgress, type LegWork } from "./leg-progress.ts";
@@ -25,35 +27,36 @@ import { Relay, type RelayOptions } from "./relay.ts";
 export interface LegOwner {
   readonly request: Request;
   readonly pool: Pool;
-  /** Whether another attempt would find an engine in the place of this role's. */
-  canReplace(role: EngineRole): boolean;
-  /** Asked while the engine is stuck. True means that the request will be tried on another. */
-  takeMove(engine: Engine): boolean;
+  readonly id: string;
+  readonly body: Body | undefined;
+  readonly lease: Pick<Lease, "detach">;
+  readonly failover: Pick<Failover, "hasOtherPool" | "takeMove"> | undefined;
   dropBody(): void;
   legClosed(): void;
 }
 
 export interface LegOptions {
   readonly rank: Rank;
-  readonly method: "GET" | "POST";
   readonly path: string;
-  readonly headers: Record<string, string | undefined>;
-  /** The leg takes a share of its own. */
-  readonly body: Body | undefined;
+  /** Where it does not follow from there being a body. */
+  readonly method?: "POST" | undefined;
+  /** Where these are not the attempt's. The leg takes its own share of the body. */
+  readonly id?: string;
+  readonly body?: Body;
+  /** By default only an engine with several known ranks is told one. Any other balances its own. */
+  readonly pinsRank?: boolean | undefined;
   readonly deadline: Deadline;
   /** Present when the engine's core must run for the reply. */
   readonly work?: LegWork | undefined;
   /** Present when the caller asked for a stream. */
   readonly relay?: RelayOptions | undefined;
   readonly fetch?: KvFetch | undefined;
-  /** Keeps a leg that was given up open until its reply or its deadline. */
+  /** Keeps a prefill leg that was given up open until its reply or its deadline. */
   readonly mustFinish?: boolean;
   /** Whether the attempt will send the body no more, once this leg has. */
   readonly isLast?: (() => boolean) | undefined;
   /** Asked at the first token, which then waits for what it gives. An error does not wait. */
   readonly gate?: (() => Promise<unknown> | undefined) | undefined;
-  /** Called, maybe more than once, while the leg must stay open with no caller waiting. */
-  readonly onDetach?: () => void;
   /** Gets the whole reply if one came, even after the leg was given up, and the earliest time of its sending. */
   readonly onClose?: (ending: { reply: Reply | undefined; sentAt: number; wasSent: boolean }) => void;
 }
@@ -94,7 +97,15 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
 
   /** Without `edits`, the body goes as it came. */
   constructor(owner: LegOwner, options: LegOptions, edits?: Edits) {
-    const { rank, method, path, headers, body, work, relay } = options;
+    const {
+      rank,
+      path,
+      id = owner.id,
+      body = owner.body,
+      method = body ? "POST" : "GET",
+      work,
+      relay,
+    } = options;
     const { clock, watchdog, tracing } = owner.request.services;
     const now = clock.now();
     this.#owner = owner;
@@ -112,14 +123,18 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     this.#progress =
       work && new LegProgress(rank.progress, owner.request, work, relay !== undefined, this.#body);
     this.#watch = watchdog.add(this);
+    // A guard's caller has its own id and rank among these headers, and they win.
+    const headers: Request["legHeaders"] = { "x-request-id": id, ...owner.request.legHeaders };
+    if (options.pinsRank ?? rank.engine.ranks.length > 1) headers["x-data-parallel-rank"] = String(rank.rank);
     if (body) {
       headers["content-type"] = "application/json";
       headers["content-length"] = String(this.#pieces.reduce((sum, { length }) => sum + length, 0));
     }
     tracing?.followLeg({ engine: rank.engine, rank: rank.rank, method, path, result: this.result }, headers);
     this.#dispatcher = rank.engine.connections.dispatcher;
+    const fullPath = rank.engine.address.basePath + path;
     this.#dispatcher.dispatch(
-      { method, path: rank.engine.address.basePath + path, headers, body: body && sendable(this.#pieces) },
+      { method, path: fullPath, headers, body: body && sendable(this.#pieces) },
       this,
     );
   }
@@ -157,11 +172,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     const { request, pool } = this.#owner;
     if (this.#controller?.paused) this.timer.quietSince = now;
     const failure = this.#relay?.started
-      ? this.timer.checkStream(
-          now,
-          request.services.deadlines,
-          pool.connector.server.slowestHealthMs(this.#engine.models.owner),
-        )
+      ? this.timer.checkStream(now, request.services.deadlines, pool.connector.server)
       : (this.timer.checkStart(now, this.#progress) ?? this.#reasonToLeave(now));
     if (failure) this.interrupt(failure);
   }
@@ -304,23 +315,19 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
 
   /** Why a leg that has shown nothing, and is not yet late, would be better off elsewhere. */
   #reasonToLeave(now: number): Failure | undefined {
-    const [owner, engine] = [this.#owner, this.#engine];
     const { rank, fetch, work } = this.#options;
-    const { canRetry, services } = owner.request;
-    if (canRetry && engine.health.outage?.kind === "silent" && owner.canReplace(engine.role))
+    const { request, pool, failover } = this.#owner;
+    const { canRetry, services } = request;
+    const engine = this.#engine;
+    const canReplace = (role: EngineRole) =>
+      pool.fleet.hasUsable(role) || failover?.hasOtherPool(pool) === true;
+    if (canRetry && engine.health.outage?.kind === "silent" && canReplace(engine.role))
       return engineFailed(engine, "stopped answering", "stalled");
-    if (canRetry && work && work !== "release" && rank.progress.isStuck && owner.takeMove(engine))
+    if (canRetry && work && work !== "release" && rank.progress.isStuck && failover?.takeMove(engine))
       return engineFailed(engine, "makes no progress", "stalled");
-    const canRestart = canRetry || work === "release" ? () => owner.canReplace("prefill") : undefined;
-    return (
-      this.#progress &&
-      fetch?.whyNotWait(
-        this.#progress,
-        now,
-        canRestart,
-        Math.min(suspectMs, services.deadlines.firstToken / 4),
-      )
-    );
+    const canRestart = canRetry || work === "release" ? () => canReplace("prefill") : undefined;
+    const afterMs = Math.min(suspectMs, services.deadlines.firstToken / 4);
+    return this.#progress && fetch?.whyNotWait(this.#progress, now, canRestart, afterMs);
   }
 
   /**
@@ -328,13 +335,13 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
    * whose KV a decode engine is waiting for, and a decode leg whose closing would crash a fragile engine.
    */
   #closeIfSafe(now: number): void {
-    const { fetch, mustFinish, onDetach } = this.#options;
-    if (mustFinish && now <= this.timer.dueAt) onDetach?.();
+    const { fetch, mustFinish, work } = this.#options;
+    if (mustFinish && now <= this.timer.dueAt) this.#owner.lease.detach("prefill");
     else if (this.#hasAnswered || !(this.#progress && fetch?.forbidsClosing(this.#progress, now))) {
       if (now >= this.#closeAt) this.#controller?.abort(closed);
-    } else if (!fetch.isHolderInDoubt) {
+    } else if (!fetch.isHolderInDoubt && work !== "release") {
       // Legs left over from a prefill engine's outage must not put the decode engines out of favour as well.
-      onDetach?.();
+      this.#owner.lease.detach("decode");
     }
   }
 

@@ -8,19 +8,16 @@ import { problem } from "../faults/problem.ts";
 import type { Rank } from "../fleet/engine.ts";
 import type { Reply } from "../request/sink.ts";
 import { badPrefillReply, embeddedError, type Failure } from "./failure.ts";
-import type { Leg, LegOptions, WholeResult } from "./leg.ts";
+import type { LegOptions, WholeResult } from "./leg.ts";
 import { releaseKv } from "./release.ts";
 import type { Prefilled, SplitAttempt } from "./split-attempt.ts";
 
+const missed = "did not finish the prefill";
 const fix = "If the prompt is long or the engine busy, raise --prefill-timeout.";
 
 /** `outcome` resolves to nothing once `attempt.prefilled` is set. */
-export function sendPrefill(
-  attempt: SplitAttempt,
-  params: unknown,
-  mustFinish: boolean,
-): { leg: Leg; outcome: Promise<Failure | undefined> } {
-  const { request, pool, prefill: rank, body, transfer, lease } = attempt;
+export function sendPrefill(attempt: SplitAttempt, params: unknown, mustFinish: boolean) {
+  const { request, pool, prefill: rank, transfer, lease } = attempt;
   const { clock, deadlines } = request.services;
   const startedAt = clock.now();
   let taking: Promise<Failure | undefined> | undefined;
@@ -36,27 +33,16 @@ export function sendPrefill(
     taking = take(attempt, reply);
     attempt.keepOpenFor(taking);
   };
-  const deadline = {
-    ms: deadlines.prefill,
-    isFirm: deadlines.isFirm.prefill,
-    missed: "did not finish the prefill",
-    fix,
-  };
-  const headers = attempt.headersFor(
-    rank,
-    attempt.id,
-    pool.connector.kv.match.by === "transfer id" || undefined,
-  );
-  const onDetach = () => lease.detach("prefill");
+  const deadline = { ms: deadlines.prefill, isFirm: deadlines.isFirm.prefill, missed, fix };
+  const pinsRank = pool.connector.kv.match.by === "transfer id" || undefined;
   const { path } = attempt.spec.api;
+  const edits = attempt.editsOf("prefill", params);
   const leg = attempt.sendLeg(
-    { rank, method: "POST", path, headers, body, deadline, work: "prefill", mustFinish, onDetach, onClose },
-    attempt.editsOf("prefill", params),
+    { rank, path, pinsRank, deadline, work: "prefill", mustFinish, onClose },
+    edits,
   );
-  return {
-    leg,
-    outcome: (leg.result as Promise<WholeResult>).then((result) => (result.kind ? result : taking)),
-  };
+  const outcome = (leg.result as Promise<WholeResult>).then((result) => (result.kind ? result : taking));
+  return { leg, outcome };
 }
 
 async function take(attempt: SplitAttempt, reply: Reply): Promise<Failure | undefined> {
@@ -95,12 +81,8 @@ function readReply(attempt: SplitAttempt, { body, contentType }: Reply): Prefill
   if (handoff) noteFacts(prefill, handoff);
   if (handoff?.kind === "invalid") return badPrefillReply(prefill.engine, handoff.problems);
   const promptOutputs = promptOutputsIn(objects, body[0] === 0x5b, spec.needsInputLogprobs);
-  return {
-    reply,
-    last: failover ? undefined : last,
-    promptOutputs,
-    params: handoff?.kind === "transfer" ? handoff.params : undefined,
-  };
+  const params = handoff?.kind === "transfer" ? handoff.params : undefined;
+  return { reply, last: failover ? undefined : last, promptOutputs, params };
 }
 
 export function noteFacts(rank: Rank, { reported, blocks, warnings = [] }: PeerFacts): void {

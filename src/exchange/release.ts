@@ -25,10 +25,9 @@ export async function releaseKv(attempt: SplitAttempt, paramsFor: (peers: Peers)
         if (decode.engine.isOut || decode.progress.activity !== "working") continue;
         if (transfer.on("release") !== "releasing") return;
         const result = await send(attempt, decode, body, paramsFor({ transferId, prefill, decode }));
-        if (
-          transfer.on(result.kind && result.unsent ? "decline" : result.kind ? "end" : "fetch") !== "pinned"
-        )
-          return;
+        if (!result.kind) transfer.on("fetch");
+        else if (transfer.on(result.unsent ? "decline" : "end") === "pinned") continue;
+        return;
       }
     }
   } finally {
@@ -54,19 +53,10 @@ function send(attempt: SplitAttempt, rank: Rank, body: Body, params: unknown): P
   attempt.log({ release_leg: true });
   request.services.metrics.releases.inc();
   const link = failover && pool.links.between(attempt.prefill.engine, rank.engine);
-  const leg = attempt.sendLeg(
-    {
-      rank,
-      method: "POST",
-      path: spec.api.path,
-      headers: attempt.headersFor(rank, attempt.requestIdOf("release")),
-      body,
-      deadline: { ms: transfer.hold.ms, isFirm: true, missed: "did not release the KV", fix: "" },
-      work: "release",
-      fetch: new KvFetch({ pool, transfer, rank, link }),
-      onClose: () => lease.end(),
-    },
-    attempt.editsOf("release", params, body),
-  );
+  const fetch = new KvFetch({ pool, transfer, rank, link });
+  const deadline = { ms: transfer.hold.ms, isFirm: true, missed: "did not release the KV", fix: "" };
+  const options = { rank, path: spec.api.path, id: attempt.requestIdOf("release"), body, deadline, fetch };
+  const edits = attempt.editsOf("release", params, body);
+  const leg = attempt.sendLeg({ ...options, work: "release", onClose: () => lease.end() }, edits);
   return leg.result as Promise<WholeResult>;
 }

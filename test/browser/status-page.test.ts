@@ -5,6 +5,7 @@ import { startWatched } from "../discovery/support.ts";
 import { ask, chat } from "../support/client.ts";
 import { launch, until } from "../support/command.ts";
 import { replyWith } from "../support/injected-faults.ts";
+import { configFile, startPools } from "../support/pools.ts";
 import { startEngine, test } from "../support/stack.ts";
 import { launchChromium } from "./chromium.ts";
 
@@ -144,10 +145,25 @@ test("with 64 engines the one in trouble comes first, and the keyboard walks the
     await page.shows("#link", "prefill-1 → decode-2");
     const before = await page.textContent("#about");
     await until(async () => (await page.textContent("#about")) !== before, "an update", patienceMs);
-    expect(await page.evaluate(() => document.activeElement.value)).toBe("prefill-1 → decode-2");
+    expect(await page.evaluate(() => document.activeElement.value)).toBe("default prefill-1 → decode-2");
     await page.expectSound(name);
     await page.stop();
   }
+});
+
+test("each split pool has its own matrix, and trouble names its pool", async ({ own }) => {
+  const shapes = [{ connector: "nixl" }, { connector: "mooncake" }, { plain: 2 }];
+  const pools = await startPools(shapes, (engine) => own(startEngine(engine)));
+  const file = await own(configFile({ pools: pools.map(({ entry }) => entry) }));
+  const proxy = await own(startWatched(["--config", file.path]));
+  const page = await own(openPage(proxy.adminUrl));
+  await page.shows("#engines", "plain · plain");
+  await page.shows("#links", "mooncake");
+  expect(await page.locator("#links caption").allTextContents()).toEqual(["nixl", "mooncake"]);
+
+  pools[1].engines[1].kill();
+  await page.shows("body", "no usable decode engine in mooncake");
+  await page.expectSound("pools");
 });
 
 test("a browser gives the admin token as a password, which can read and cannot change", async ({ own }) => {

@@ -6,6 +6,7 @@ import { createServer } from "node:http";
 import { Agent, request } from "undici";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { loadSettings } from "../../src/config/load.ts";
+import { loadServing } from "../../src/config/serving.ts";
 import { settings as table } from "../../src/config/settings.ts";
 import { launch, root, until } from "../support/command.ts";
 
@@ -23,7 +24,7 @@ afterAll(() => {
 });
 
 const settingsIn = async (file) =>
-  (await loadSettings(table, ["--config", `${folder}/${file}`], {})).settings;
+  (await loadSettings(table, ["--config", `${folder}/${file}`], {}, ["pools"])).settings;
 
 test.for(readdirSync(folder))("%s starts the command", async (file) => {
   const { tls_cert, port } = await settingsIn(file);
@@ -57,5 +58,21 @@ test("format 1 keeps its meaning", async () => {
     decode_selector: "app=vllm,role=decode",
     dns_interval: 2,
   });
+  const { pools } = await loadServing(table, ["--config", `${folder}/v1-pools.yaml`], {});
+  expect(pools[1].settings.kv_hold_timeout).toBeUndefined();
+  expect(pools).toMatchObject([
+    { label: undefined, connector: { name: "mooncake" }, settings: { kv_hold_timeout: 100 } },
+    {
+      label: "large",
+      connector: { name: "nixl" },
+      settings: { policy: "least_load" },
+    },
+    {
+      label: "small",
+      roles: ["plain"],
+      listings: [{ entry: { name: "s0" } }],
+      settings: { engines_dns: [{}] },
+    },
+  ]);
   expect(await settingsIn("v1-scripts.json")).toMatchObject({ prefiller_ports: [8010], workers: 1 });
 });

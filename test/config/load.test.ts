@@ -123,8 +123,9 @@ test("a variable's mistake names the variable", async () => {
 
 const examples = readdirSync(`${root}config`).filter((name) => name.endsWith(".yaml"));
 test.each(examples)("the example %s loads without warnings", async (name) => {
-  expect(await load(`--config ${root}config/${name}`)).toMatchObject({
-    connector: name.split(".")[0],
-    warnings: [],
-  });
+  const { pools, warnings } = await loadServing(table, ["--config", `${root}config/${name}`], {});
+  expect(warnings).toEqual([]);
+  expect(pools.map(({ connector }) => connector.name)).toEqual(
+    name === "pools.yaml" ? ["nixl", "plain"] : [name.split(".")[0]],
+  );
 });

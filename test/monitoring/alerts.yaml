@@ -6,7 +6,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'up{job="pd-proxy", instance="a"}', values: 1x15 }
-      - { series: 'pd_proxy_held_bytes{job="pd-proxy", instance="a"}', values: 0x15 }
+      - { series: 'pd_proxy_pool_ready{job="pd-proxy", instance="a", pool="default"}', values: 1x15 }
       - {
           series: 'pd_proxy_engine_up{job="pd-proxy", instance="a", role="prefill", engine="p"}',
           values: 1x15,
@@ -43,8 +43,8 @@ tests:
     interval: 1m
     input_series:
       - { series: 'up{job="pd-proxy", instance="c"}', values: 0x15 }
-      - { series: 'pd_proxy_held_bytes{job="pd-proxy", instance="a"}', values: 0x15 }
-      - { series: 'pd_proxy_held_bytes{job="pd-proxy", instance="b"}', values: 0x15 }
+      - { series: 'pd_proxy_pool_ready{job="pd-proxy", instance="a", pool="default"}', values: 0x15 }
+      - { series: 'pd_proxy_pool_ready{job="pd-proxy", instance="b", pool="default"}', values: 0x15 }
       - {
           series: 'pd_proxy_engine_up{job="pd-proxy", instance="a", role="prefill", engine="p"}',
           values: 1x15,

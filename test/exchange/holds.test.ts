@@ -17,11 +17,11 @@ const withShortHold = (options) => ({
 
 /** Waits until the KV that is pinned has expired, and another prompt has its blocks. */
 async function reuseBlocks({ prefill }, count = 1) {
-  await until(() => prefill.pinned.expired.length >= count, "the end of the lease");
+  await until(() => prefill.pinned.expired.length >= count, "the end of the hold");
   prefill.pinned.reused = "f".repeat(40);
 }
 
-describe.concurrent("a decode engine that is paused past the lease", () => {
+describe.concurrent("a decode engine that is paused past the hold", () => {
   test.for([
     { connector: "nixl" },
     { connector: "nixl", engine: { hidesMetrics: true } },
@@ -104,14 +104,14 @@ describe.concurrent("a decode engine that is only busy", () => {
     { connector: "ascend", decode: { ...slow, hidesMetrics: true } },
     { connector: "mooncake", decode: { ...slow, hidesMetrics: true } },
     { connector: "moriio", mode: "read", decode: slow },
-  ])("finishes a whole answer that outlasts the lease under %j", async (options, { start }) => {
+  ])("finishes a whole answer that outlasts the hold under %j", async (options, { start }) => {
     const stack = await start(withShortHold(options));
     const body = lasting(2 * holdMs);
     expect((await stack.ask(body)).text).toBe(answerTo(body, body.max_tokens));
     expect(stack.prefill.legs).toHaveLength(1);
   });
 
-  test("serves alone a request whose KV keeps expiring where no lease is renewed", async ({ start }) => {
+  test("serves alone a request whose KV keeps expiring where no hold is renewed", async ({ start }) => {
     const stack = await start(withShortHold({ connector: "ascend", decode: { ...slow, slots: 1 } }));
     const leave = askThenLeave(stack.proxy.url, lasting(20 * holdMs, { stream: true }));
     await until(() => stack.decode.core.tokens > 0);
@@ -125,7 +125,7 @@ describe.concurrent("a decode engine that is only busy", () => {
   });
 });
 
-test("the lease that an engine states counts, with no flag", async ({ start }) => {
+test("the hold that an engine states counts, with no flag", async ({ start }) => {
   const stack = await start({ checksLinks: true, engine: { holdMs, devMode: true } });
   await until(() => stack.proxy.metric("link_state", 'state="proven"'));
   stack.decode.core.pause();
