@@ -5,7 +5,7 @@ const minutes = 60_000;
 const simulated = { maxWorkers: 3, isolate: false, testTimeout: 0.5 * minutes };
 const slowSuites = [
   "test/doctor/{fleet,links,busy-links}.test.ts",
-  "test/exchange/{holds,outages}.test.ts",
+  "test/exchange/{cuts,holds,outages}.test.ts",
   "test/fleet/stalls.test.ts",
   "test/cli/log-output.test.ts",
   "test/discovery/replacement.test.ts",

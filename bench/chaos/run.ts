@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { SimulatedEngine } from "../../src/simulator/engine.ts";
 import { answerTo, readPrompt } from "../../src/simulator/model.ts";
 import { ask, chatPath, requestTo } from "../../test/support/client.ts";
-import { until, workCounted } from "../../test/support/command.ts";
+import { metricIn, until, workCounted } from "../../test/support/command.ts";
 import { configFile, startPools } from "../../test/support/pools.ts";
 import { mixedPools, pathsOf } from "../../test/support/variants.ts";
 import { contenders, startContender } from "../support/proxies.ts";
@@ -37,7 +37,12 @@ async function outcomeOf(url: string, path: string, request: object, leaveAfterM
   const signal = AbortSignal.timeout(leaveAfterMs ?? hangMs);
   try {
     const { status, error, isComplete, text, headers } = await ask(url, request, { path, signal });
-    if (status !== 200 || error) return "error";
+    if (status !== 200 || error) {
+      const why = /not resumed, because (.*)/.exec(error?.message)?.[1];
+      if (!why || why.includes("no token ids")) return "error";
+      console.error("Not resumed:", why);
+      return "unresumed";
+    }
     // An engine that serves a request alone rightly uses its own template.
     const isRight = text === answerTo(request) || text === answerTo(request, undefined, otherTemplate);
     // Clients take a stream that merely ends for a whole answer.
@@ -95,7 +100,7 @@ export async function runChaos({
   const faults = new Faults(engines, seededRandom(seed));
   const inflicting = faults.inflict(seededRandom(seed + 1), gapMs);
 
-  const counts = { right: 0, error: 0, left: 0, wrong: 0, hung: 0 };
+  const counts = { right: 0, error: 0, unresumed: 0, left: 0, wrong: 0, hung: 0 };
   const lives = new Map<string, { from: number; to: number }>();
   const random = seededRandom(seed + 2);
   const endAt = performance.now() + 1000 * maxSeconds;
@@ -111,7 +116,7 @@ export async function runChaos({
       counts[outcome]++;
       lives.set(readPrompt(request).kv, { from, to: performance.now() });
       // Without a pause, quick refusals would use up the run during one outage.
-      if (outcome === "error") await sleep(50);
+      if (outcome === "error" || outcome === "unresumed") await sleep(50);
     }
   }
   await Promise.all(Array.from({ length: callers }, caller));
@@ -123,6 +128,8 @@ export async function runChaos({
   // A link check may begin at any moment, so the gauges are read again only if they never came to rest.
   const hasRested = await until(isAtRest, "rest", 15_000).catch(() => false);
   const counted = name === "pd-proxy" ? (hasRested ? 0 : await workCounted(proxy.url)) : undefined;
+  const metrics = name === "pd-proxy" ? await (await fetch(`${proxy.url}/metrics`)).text() : "";
+  const resumed = metricIn(metrics, "pd_proxy_resumes_total", 'result="resumed"');
   const crashes = engines.flatMap((engine) => engine.crashes);
   for (const reason of new Set(crashes)) console.error(`An engine crashed under ${name}: ${reason}`);
   await proxy.stop();
@@ -145,6 +152,7 @@ export async function runChaos({
     requests: sent,
     outages: faults.outages.length,
     ...counts,
+    resumed,
     crashes: crashes.length,
     ...kv,
     counted,

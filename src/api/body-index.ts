@@ -32,8 +32,10 @@ export class BodyIndex {
   readonly bytes: Buffer;
   readonly members: readonly Member[];
   readonly #byKey = new Map<string, Member>();
+  /** Small members that take the place of the body's own. */
+  #overlay: BodyIndex | undefined;
 
-  constructor(bytes: Buffer, members = membersOf(bytes)) {
+  constructor(bytes: Buffer, members: readonly Member[] = membersOf(bytes)) {
     this.bytes = bytes;
     this.members = members;
     for (const member of members) this.#byKey.set(member.key, member);
@@ -49,8 +51,15 @@ export class BodyIndex {
     }
   }
 
+  /** The same bytes, read and sent as if they had these values. `member` still locates the body's own. */
+  with(values: Edits): BodyIndex {
+    const index = new BodyIndex(this.bytes, this.members);
+    index.#overlay = new BodyIndex(new BodyIndex(Buffer.from("{}")).edited(values));
+    return index;
+  }
+
   has(key: string): boolean {
-    return this.#byKey.has(key);
+    return this.#byKey.has(key) || this.#overlay?.has(key) === true;
   }
 
   /** Undefined when it is absent or null. */
@@ -61,12 +70,14 @@ export class BodyIndex {
 
   /** A member's JSON, or undefined when it is absent or null. */
   raw(key: string): Buffer | undefined {
+    if (this.#overlay?.has(key)) return this.#overlay.raw(key);
     const member = this.member(key);
     return member && this.bytes.subarray(member.valueStart, member.end);
   }
 
   /** Parses a member that should be small. */
   value(key: string): unknown {
+    if (this.#overlay?.has(key)) return this.#overlay.value(key);
     const member = this.#byKey.get(key);
     if (!member) return undefined;
     if (member.end - member.valueStart > maxFieldBytes) {
@@ -95,7 +106,9 @@ export class BodyIndex {
   }
 
   /** The body with every copy of each edited key dropped and the new values appended, as pieces to send. */
-  edit(edits: Edits): Buffer[] {
+  edit(given: Edits): Buffer[] {
+    const overlaid = this.#overlay?.members.map(({ key }) => [key, this.raw(key)]);
+    const edits: Edits = overlaid ? { ...Object.fromEntries(overlaid), ...given } : given;
     const pieces: Buffer[] = [];
     const separator = () => (pieces.length === 0 ? "{" : ",");
     for (const [start, end] of this.#keptRuns(edits)) {

@@ -3,6 +3,7 @@
 import { type Problem, problem } from "../faults/problem.ts";
 import type { BodyIndex, Edits } from "./body-index.ts";
 import type { Dialect } from "./dialect.ts";
+import type { ChoicesLayout } from "./sampling.ts";
 
 /** Why a request is not split. Each is a metric label and a value of `x-pd-fallback`. */
 const reasons = {
@@ -63,6 +64,13 @@ export interface GenerationSpec extends ParsedRequest {
   readonly api: GenerationApi;
   /** Undefined asks for an engine's base model. */
   readonly model: string | undefined;
+  readonly tokenIds?: TokenIds;
+}
+
+/** Present where a stream may be resumed, so that the engine must report its token ids. */
+export interface TokenIds {
+  /** For a continuation, its prompt as a JSON array. */
+  readonly prompt?: Buffer;
 }
 
 export interface LegContent {
@@ -75,6 +83,7 @@ export interface LegContent {
   readonly holder: string | undefined;
   /** Set where a one-token leg keeps the caller's stop ids. `masked` still keeps them from ending it. */
   readonly stopIds?: "masked" | "kept" | undefined;
+  readonly tokenIds?: TokenIds | undefined;
 }
 
 export interface GenerationApi {
@@ -89,6 +98,8 @@ export interface GenerationApi {
   readonly templateTokens: number;
   /** The members that hold the prompt, in the order in which the engine joins them. */
   readonly promptKeys: readonly string[];
+  /** Set where the answer is a list of choices. */
+  readonly layout?: ChoicesLayout;
   /** Set where the engine makes the prompt with its chat template. */
   readonly isChat?: true;
   /** Set where the engine takes neither its request id nor its rank from headers, and stores by that id. */

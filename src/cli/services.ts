@@ -13,6 +13,7 @@ import { whyNotReady } from "../pool/availability.ts";
 import { Balancer } from "../pool/balancer.ts";
 import { Callbacks } from "../pool/callbacks.ts";
 import { Pool } from "../pool/pool.ts";
+import { JournalBudget } from "../request/journal-budget.ts";
 import type { Deadlines, Services } from "../request/services.ts";
 import { Watchdog } from "../request/watchdog.ts";
 import { inBackground } from "../telemetry/background.ts";
@@ -56,6 +57,7 @@ export function buildServices(
   const replyBudget = new ByteBudget(
     Math.max(settings.max_held_bytes, ByteBudget.toFit(settings.max_reply_size)),
   );
+  const journalBudget = new JournalBudget(settings.max_resume_bytes);
   const poolStates = () =>
     pools.map((pool) => ({
       name: pool.name,
@@ -69,6 +71,7 @@ export function buildServices(
     pools,
     admission,
     replyBudget,
+    journalBudget,
     logger: log.logger,
     balancer: new Balancer(clock),
     callbacks: new Callbacks(settings.callback_url),
@@ -76,7 +79,13 @@ export function buildServices(
     watchdog: new Watchdog(clock),
     deadlines: deadlinesFrom(settings),
     maxReplyBytes: settings.max_reply_size,
-    metrics: new Metrics({ pools: poolStates, admission, budgets: [bodyBudget, replyBudget], log }),
+    metrics: new Metrics({
+      pools: poolStates,
+      admission,
+      budgets: [bodyBudget, replyBudget],
+      journalBudget,
+      log,
+    }),
   };
 }
 

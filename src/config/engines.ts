@@ -27,10 +27,15 @@ export const engineUrl: Value<EngineAddress> = {
 
 const size = integer(1, maxSize);
 
+const drain: Value<boolean | "move"> = {
+  schema: z.union([onOff.schema, z.string().trim().toLowerCase().pipe(z.literal("move"))]),
+  expected: "true, false or move",
+};
+
 export const engineValues = {
   url: engineUrl,
   name: engineName,
-  drain: onOff,
+  drain,
   bootstrap_port: port,
   remote_host: peerHost,
   remote_port: port,

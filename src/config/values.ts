@@ -66,13 +66,13 @@ const sizeUnits = Object.fromEntries(
   ),
 );
 
-export function size(maxGiB: number): Value<number> {
+export function size(maxGiB: number, least = 1): Value<number> {
   const schema = measured(sizeUnits)
     .transform(Math.floor)
     .pipe(
       z
         .int()
-        .min(1)
+        .min(least)
         .max(maxGiB * 1024 ** 3),
     );
   return {

@@ -109,7 +109,10 @@ export function paramsOfLeg(connector: Connector, api: GenerationApi, body: Body
     const members = given.map((key) => `"${key}":${body.raw(key) ?? null}`);
     return parseParams(Buffer.from(`{${members.join(",")}}`));
   }
-  const outer = parseParams(body.raw("kv_transfer_params"));
+  // The engine's front end checks a prompt's ids and takes them out, so no connector sees them.
+  const withIds = api.isChat && body.raw("kv_transfer_params")?.includes('"prompt_token_ids"');
+  const rest = withIds && body.object("kv_transfer_params")?.edited({ prompt_token_ids: undefined });
+  const outer = parseParams(rest || body.raw("kv_transfer_params"));
   const nested = parseParams(api.nestedParams?.(body));
   if (nested === undefined || outer === undefined || isDeepStrictEqual(outer, nested)) return outer ?? nested;
   const advice = {

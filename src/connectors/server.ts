@@ -1,6 +1,7 @@
 // What differs between the programs that engines run, whatever their connector.
 
 import type { BodyIndex, Edits } from "../api/body-index.ts";
+import { withTokenIds } from "../api/continuation.ts";
 import type { GenerationApi, LegContent } from "../api/generation.ts";
 import { vllmApis } from "../api/routes/registry.ts";
 
@@ -10,6 +11,8 @@ export interface EngineServer {
   readonly paramsAt: "kv_transfer_params" | "top level";
   /** Which engine's reply has the true count of cached tokens. */
   readonly cacheUsageFrom: "prefill" | "decode";
+  /** Whether its streams report their token ids, and it takes those as a prompt. */
+  readonly givesTokenIds: boolean;
   /** A `stop_reason` with which an engine ends an answer that is not complete. */
   readonly cutShort?: { readonly stopReason: string; readonly message: string };
   /** The changes that make a leg of the caller's body. */
@@ -24,7 +27,11 @@ export const vllm: EngineServer = {
   apis: vllmApis,
   paramsAt: "kv_transfer_params",
   cacheUsageFrom: "prefill",
-  edits: (api, body, leg) => api.edits(body, leg),
+  givesTokenIds: true,
+  edits(api, body, leg) {
+    const edits = api.edits(body, leg);
+    return api.layout ? withTokenIds(edits, api.layout, leg) : edits;
+  },
   slowestHealthMs: () => 0,
   listedName: (model) => model,
 };

@@ -89,6 +89,8 @@ export const sglang: Connector = {
     apis: sglangApis,
     paramsAt: "top level",
     cacheUsageFrom: "decode",
+    // It refuses return_token_ids on a chat stream.
+    givesTokenIds: false,
     // A prefill engine stops after one token by itself, so it is sent the caller's whole request.
     edits: (api, body, leg) => ({
       ...api.edits(body, { ...leg, kind: "answer", params: undefined }),

@@ -59,7 +59,7 @@ export class Attempt implements LegOwner {
   async run(sendLegs: (attempt: this) => Promise<Failure | undefined>): Promise<Failure | undefined> {
     try {
       const failure = this.request.stopped ? stopped(this.request) : await sendLegs(this);
-      if (failure) this.log({ failure: failure.summary });
+      if (failure && !this.request.stopped?.isCancelled) this.log({ failure: failure.summary });
       return failure;
     } finally {
       this.#endTiming?.(false);

@@ -21,7 +21,8 @@ export function wouldRefuse(
 export function surelyFits({ body, spec, prefill, decode }: SplitAttempt): boolean {
   const bytes = body?.index.bytes;
   if (!bytes) return false;
-  const most = bytes.length + spec.api.templateTokens + spec.tokensNeeded;
+  const most =
+    bytes.length + (spec.tokenIds?.prompt?.length ?? 0) + spec.api.templateTokens + spec.tokensNeeded;
   return (
     [prefill, decode].every(({ engine }) => most <= (engine.models.contextLength ?? 0)) && !mayExpand(bytes)
   );

@@ -32,6 +32,16 @@ export class Failover {
     return this.#expiries >= maxAttempts - 1;
   }
 
+  /** A continuation shares its stream's attempts, so a request that kills engines can kill only that many. */
+  inherit(earlier: Failover): void {
+    this.avoid.push(...earlier.avoid);
+    this.#attempts = earlier.#attempts;
+  }
+
+  allowsResume(): boolean {
+    return ++this.#attempts < maxAttempts;
+  }
+
   hasOtherPool(current: Pool): boolean {
     return this.#candidates().some(
       ({ pool, demand }) => pool !== current && pool.constraintsFor(demand).best().ranks.length > 0,

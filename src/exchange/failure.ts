@@ -45,6 +45,8 @@ export interface Failure {
   readonly wasQueued?: boolean;
   /** The leg failed the engine's schema, and so never reached the handler that releases KV. */
   readonly wasNeverRead?: boolean;
+  /** What the caller has been sent may be wrong, so it must not be continued. */
+  readonly isWrong?: boolean;
 }
 
 const named = ({ role, name }: Engine) => `The ${role} engine ${name}`;
@@ -126,7 +128,7 @@ export function embeddedError(engine: Engine, error: EngineError, json: Buffer):
 }
 
 export function errorMidStream(engine: Engine, error: EngineError): Failure {
-  if (error.finding) return engineFailed(engine, error.finding);
+  if (error.finding) return { ...engineFailed(engine, error.finding), isWrong: true };
   const summary = `${named(engine)} reported an error in mid-stream.`;
   return { kind: "broken", engine, summary, fault: quoting(summary, error) };
 }

@@ -1,7 +1,9 @@
-// The routine that every request to an engine follows: be admitted, then place and attempt until one succeeds.
+// The routine that every request to an engine follows: place and attempt, until one succeeds.
 
+import type { PrefillUsage } from "../api/dialect.ts";
+import type { GenerationSpec } from "../api/generation.ts";
 import { Prompt } from "../api/prompt-blocks.ts";
-import type { Engine } from "../fleet/engine.ts";
+import type { Engine, RankId } from "../fleet/engine.ts";
 import type { Lease, Work } from "../placement/placer.ts";
 import { aboutPool, awaitsDecode, reasonToDecodeAlone, whyUnplaced } from "../pool/availability.ts";
 import type { EndTiming } from "../pool/balancer.ts";
@@ -9,51 +11,80 @@ import { waitInQueue, waitUntil } from "../request/queue.ts";
 import type { Request } from "../request/request.ts";
 import { Attempt } from "./attempt.ts";
 import { Failover } from "./failover.ts";
-import { engineFailed, type Failure, outcomeOf, stopped, unplaced } from "./failure.ts";
+import { engineFailed, type Failure, stopped, unplaced } from "./failure.ts";
 import { split } from "./orders/split.ts";
 import { waitForDiagnosis, waitForEngine } from "./outage.ts";
 import type { Plan, Upstream } from "./plan.ts";
 import { SplitAttempt } from "./split-attempt.ts";
 
+export interface Hints {
+  /** A prefill rank that has the prompt, or is about to. It gets the first attempt, if it is as fit as any. */
+  readonly near?: RankId | undefined;
+  onPlaced?(prefill: RankId | undefined): void;
+}
+
 export class Generation {
+  upstreams: readonly Upstream[];
   readonly #request: Request;
   readonly #plan: Plan;
   readonly #failover: Failover;
-  #upstreams: readonly Upstream[] = [];
-  #plannedAt = 0;
+  readonly #onPlaced: Hints["onPlaced"];
+  #near: RankId | undefined;
+  #latest: Attempt | undefined;
+  #plannedAt: number;
   #outageMs = 0;
 
-  constructor(request: Request, plan: Plan) {
+  constructor(request: Request, plan: Plan, upstreams: readonly Upstream[], { near, onPlaced }: Hints) {
     this.#request = request;
     this.#plan = plan;
+    this.upstreams = upstreams;
+    this.#near = near;
+    this.#onPlaced = onPlaced;
+    this.#plannedAt = request.services.clock.now();
     this.#failover = new Failover(request.services, () => this.#candidates());
   }
 
-  async run(): Promise<void> {
-    const request = this.#request;
-    const { admission } = request.services;
-    await this.#findUpstreams();
-    request.queuedMs = 0;
-    const ticket = admission.enter(request.priority, request.arrivedAt);
-    if (!(await waitInQueue(request, ticket, "raise --max-in-flight or --queue-timeout"))) return;
-    try {
-      const failure = await this.#attemptUntilDone();
-      // A guard's caller is another router, which must see the engine's errors as they are.
-      const { fault, reply } = failure ?? {};
-      const answer = this.#isGuard ? (reply ?? fault) : (fault ?? reply);
-      if (failure) request.fail(outcomeOf(failure, answer), answer);
-    } finally {
-      admission.leave();
-    }
+  get answerer(): Engine | undefined {
+    return this.#latest?.decode.engine;
   }
 
-  async #attemptUntilDone(): Promise<Failure | undefined> {
+  get cacheUsage(): PrefillUsage | undefined {
+    return this.#latest instanceof SplitAttempt ? this.#latest.prefilled?.reply : undefined;
+  }
+
+  /** Whether an engine other than the one that answers could do so now. */
+  get hasOtherEngine(): boolean {
+    const canAnswer = (engine: Engine) => engine !== this.answerer && !engine.isStalled;
+    return this.#candidates().some(({ pool, demand }) =>
+      pool
+        .constraintsFor(demand)
+        .best(pool.answeringRole)
+        .ranks.some(({ engine }) => canAnswer(engine)),
+    );
+  }
+
+  allowsResume(): boolean {
+    return this.#failover.allowsResume();
+  }
+
+  /** The generation of the rest of its answer. */
+  continuedBy(request: Request, spec: GenerationSpec, upstreams: readonly Upstream[]): Generation {
+    const plan = { ...this.#plan, spec, upstreams: () => upstreams };
+    const next = new Generation(request, plan, upstreams, { near: this.#latest?.lease.prefill });
+    next.#failover.inherit(this.#failover);
+    if (this.answerer) next.#failover.shun(this.answerer);
+    return next;
+  }
+
+  /** Resolves to nothing once the request's sink has the whole answer. */
+  async run(): Promise<Failure | undefined> {
     const request = this.#request;
     let last: Failure | undefined;
     while (!request.stopped) {
       const startedAt = request.services.clock.now();
       const attempt = await this.#place();
       const isPlaced = attempt instanceof Attempt;
+      if (isPlaced && this.answerer) request.services.metrics.retries.inc();
       const failure = isPlaced ? await this.#try(attempt) : attempt;
       if (!failure) return undefined;
       // When no engine is left to try, the failure that led there says more.
@@ -61,41 +92,47 @@ export class Generation {
       if (isPlaced) this.#failover.note(failure, attempt.pool);
       if (!request.canRetry || this.#isGuard || !(await this.#isWorthRetrying(failure, startedAt))) break;
     }
-    return last;
+    return request.stopped ? stopped(request) : last;
   }
 
   #try(attempt: Attempt): Promise<Failure | undefined> {
-    return attempt instanceof SplitAttempt ? attempt.run(split) : attempt.run(this.#plan.answer);
+    const { answer, spec } = this.#plan;
+    this.#latest = attempt;
+    this.#onPlaced?.(attempt.lease.prefill);
+    return attempt instanceof SplitAttempt ? attempt.run(split) : attempt.run(() => answer(attempt, spec));
   }
 
   async #isWorthRetrying(failure: Failure, startedAt: number): Promise<boolean> {
     const request = this.#request;
     const isNew = ({ fleet }: Upstream["pool"]) =>
-      fleet.hasGainedEngine(this.#plannedAt) && !this.#upstreams.some(({ pool }) => pool.fleet === fleet);
+      fleet.hasGainedEngine(this.#plannedAt) && !this.upstreams.some(({ pool }) => pool.fleet === fleet);
     const hasNewPool = !request.stopped && request.services.pools.some(isNew);
-    if (hasNewPool) await this.#findUpstreams();
+    if (hasNewPool) {
+      this.#plannedAt = request.services.clock.now();
+      this.upstreams = await this.#plan.upstreams(request);
+    }
     if (failure.kind === "unplaced") {
       // The pool that it waited in may have lost its engines, while another has some.
       const canServe = ({ pool, demand, only }: Upstream) => !only && pool.placer.forecast(demand);
       if (hasNewPool || this.#candidates().some(canServe)) return true;
-      const waitedMs = await waitForEngine(request, this.#upstreams, this.#outageMs);
+      const waitedMs = await waitForEngine(request, this.upstreams, this.#outageMs);
       this.#outageMs += waitedMs ?? 0;
       return waitedMs !== undefined;
     }
     const allowed = this.#failover.allowsRetry(failure);
     // Retries after an engine's outage multiply nothing, so they need no budget.
-    const engines = this.#upstreams.flatMap(({ pool }) => pool.fleet.engines);
+    const engines = this.upstreams.flatMap(({ pool }) => pool.fleet.engines);
     return allowed === "over budget" ? waitForDiagnosis(request, engines, startedAt) : allowed;
   }
 
   async #place(): Promise<Attempt | Failure> {
     const request = this.#request;
     const isPaused = () =>
-      this.#upstreams.every(({ pool, demand }) => demand.want === "pair" && awaitsDecode(pool, demand.model));
+      this.upstreams.every(({ pool, demand }) => demand.want === "pair" && awaitsDecode(pool, demand.model));
     if (isPaused())
       await waitUntil(request, () => !isPaused(), "resume the decode engines, which are paused or frozen");
     if (request.stopped) return stopped(request);
-    const candidates = this.#candidates(this.#work());
+    const candidates = this.#nearest(this.#candidates(this.#work()));
     const [first] = candidates as [Upstream];
     if (first.only) return this.#placeOn(first, first.only);
     const chosen = candidates.length > 1 ? request.services.balancer.choose(candidates) : undefined;
@@ -131,14 +168,23 @@ export class Generation {
       : new Attempt(options);
   }
 
-  async #findUpstreams(): Promise<void> {
-    this.#plannedAt = this.#request.services.clock.now();
-    this.#upstreams = await this.#plan.upstreams();
+  #nearest(candidates: Upstream[]): Upstream[] {
+    const near = this.#near;
+    this.#near = undefined;
+    if (near === undefined) return candidates;
+    const upstream = candidates.find(({ pool }) => pool.fleet.rankOf(near));
+    if (upstream?.demand.want !== "pair" || upstream.demand.named) return candidates;
+    const { pool, demand } = upstream;
+    const isFit = pool
+      .constraintsFor(demand)
+      .best()
+      .ranks.some(({ id }) => id === near);
+    return isFit ? [{ ...upstream, demand: { ...demand, named: [near] } }] : candidates;
   }
 
   #candidates(work?: Work): Upstream[] {
     const { avoid, outlastsHolds } = this.#failover;
-    return this.#upstreams.map(({ pool, demand, fallback, only }) => {
+    return this.upstreams.map(({ pool, demand, fallback, only }) => {
       const isLastResort = outlastsHolds && demand.want === "pair" && pool.connector.kv.servesAlone;
       const now = { ...demand, want: isLastResort ? "decode" : demand.want, avoid, work };
       return { pool, only, fallback: isLastResort ? "kv_expired" : fallback, demand: now };
@@ -150,12 +196,12 @@ export class Generation {
     const { spec } = this.#plan;
     if (!spec || !body) return undefined;
     const prompt = new Prompt(body.index, spec.api.promptKeys);
-    const isHashed = this.#upstreams.length > 1 || this.#upstreams[0]?.pool.placer.usesPrefixes;
+    const isHashed = this.upstreams.length > 1 || this.upstreams[0]?.pool.placer.usesPrefixes;
     const prefix = { size: prompt.size, blocks: isHashed ? prompt.blocks : [] };
     return { prompt: prefix, priority, answerTokens: spec.tokensNeeded, isStreamed: spec.stream };
   }
 
   get #isGuard(): boolean {
-    return this.#upstreams[0]?.pool.options.isGuard === true;
+    return this.upstreams[0]?.pool.options.isGuard === true;
   }
 }

@@ -175,6 +175,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
       ? this.timer.checkStream(now, request.services.deadlines, pool.connector.server)
       : (this.timer.checkStart(now, this.#progress) ?? this.#reasonToLeave(now));
     if (failure) this.interrupt(failure);
+    else if (this.#relay?.started && this.#isBetterMoved(now)) request.askToMove?.();
   }
 
   onRequestStart(controller: Dispatcher.DispatchController): void {
@@ -311,6 +312,12 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
       this.#settle(state);
     }
     return state !== "behind";
+  }
+
+  #isBetterMoved(now: number): boolean {
+    const { health } = this.#engine;
+    const hasStalled = health.outage !== undefined || this.#options.rank.progress.isStuck;
+    return health.movesStreams || (hasStalled && now - this.timer.quietSince > suspectMs);
   }
 
   /** Why a leg that has shown nothing, and is not yet late, would be better off elsewhere. */

@@ -1,8 +1,10 @@
 // How a request can be served, as its route has worked out.
 
+import type { BodyIndex } from "../api/body-index.ts";
 import type { GenerationSpec } from "../api/generation.ts";
 import type { Engine } from "../fleet/engine.ts";
 import type { Candidate } from "../pool/balancer.ts";
+import type { Request } from "../request/request.ts";
 import type { Attempt } from "./attempt.ts";
 import type { Failure } from "./failure.ts";
 
@@ -15,9 +17,17 @@ export interface Upstream extends Candidate {
 
 export interface Plan {
   /** Never empty. It is asked again if another pool gains an engine meanwhile. */
-  upstreams(): readonly Upstream[] | Promise<readonly Upstream[]>;
+  upstreams(request: Request): readonly Upstream[] | Promise<readonly Upstream[]>;
   /** Present for a generation whose legs the proxy builds. */
   readonly spec?: GenerationSpec;
+  /** Present for several choices or prompts. Gives nothing where one engine should answer them all. */
+  readonly fanOut?: (() => Promise<FanOut | undefined>) | undefined;
   /** Sends the leg of an attempt on one engine. */
-  answer(attempt: Attempt): Promise<Failure | undefined>;
+  answer(attempt: Attempt, spec: GenerationSpec | undefined): Promise<Failure | undefined>;
+}
+
+export interface FanOut {
+  /** A body for each choice of each prompt. */
+  readonly prompts: readonly (readonly BodyIndex[])[];
+  plan(sibling: Request): Plan;
 }

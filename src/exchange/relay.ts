@@ -1,6 +1,7 @@
 // Passes an engine's events to the caller. Nothing is sent until the first event that is not an error.
 
 import { type EventBatch, EventFramer, endingOf, isWholeEvent, readEvents } from "../api/events.ts";
+import { PromptIdsCutter } from "../api/prompt-ids-cutter.ts";
 import type { ReplyReader } from "../api/replies.ts";
 import type { Engine } from "../fleet/engine.ts";
 import type { Request } from "../request/request.ts";
@@ -24,6 +25,7 @@ export class Relay {
   readonly #options: RelayOptions;
   readonly #contentType: string;
   readonly #framer: EventFramer;
+  #cutter: PromptIdsCutter | undefined;
   /** Events that came before the first token. Another attempt would send its own. */
   #opening = "";
 
@@ -34,11 +36,13 @@ export class Relay {
     this.#options = options;
     this.#contentType = contentType;
     this.#framer = new EventFramer(replyBudget, maxReplyBytes);
+    this.#cutter = request.sink.takePromptIds && new PromptIdsCutter(request.sink.takePromptIds);
   }
 
   push(chunk: Buffer): RelayState {
-    const events = this.#framer.push(chunk);
-    if (events === undefined) return this.#tooLarge();
+    const events = this.#framer.push(this.#cutter?.cut(chunk) ?? chunk);
+    if (events === undefined || (this.#cutter && this.#cutter.length > this.#request.services.maxReplyBytes))
+      return this.#tooLarge();
     const state = events === "" ? "flowing" : this.#relay(events);
     return state === "flowing" && this.#framer.waiting ? "behind" : state;
   }
@@ -83,6 +87,7 @@ export class Relay {
       text = this.#opening + text;
       this.#opening = "";
       this.started = true;
+      this.#cutter = undefined;
       onFirstToken();
       sink.open(this.#contentType);
     }

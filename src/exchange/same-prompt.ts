@@ -13,6 +13,17 @@ export function rendersAlike({ pool, spec, prefill: { engine } }: SplitAttempt, 
   return !engine.rendering.isStale && !decode.rendering.isStale && !pool.links.promptFaultOf(engine, decode);
 }
 
+/**
+ * An older release ignores the ids in a chat's continuation. Were only the prefill engine to do so, the decode
+ * engine would crash on a prompt longer than its KV. Any decode engine may yet be given the KV.
+ */
+export function readsIdsAlike({ pool, spec, prefill }: SplitAttempt): boolean {
+  if (!spec.api.isChat || !spec.tokenIds?.prompt) return true;
+  return pool.fleet.engines.every(
+    ({ role, usable, version }) => role !== "decode" || !usable || version === prefill.engine.version,
+  );
+}
+
 /** For a release. With no other chat to come, nothing else would ask a reconnected engine how it renders. */
 export async function isSeenToRenderAlike(attempt: SplitAttempt, decode: Engine): Promise<boolean> {
   if (rendersAlike(attempt, decode)) return true;

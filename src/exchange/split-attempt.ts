@@ -100,6 +100,7 @@ export class SplitAttempt extends Attempt implements Peers {
       params,
       requestId: this.requestIdOf(kind),
       holder: isIdSecret ? undefined : this.pool.addressOf(this.decode.engine),
+      tokenIds: this.spec.tokenIds,
       stopIds: showsStopIds ? stopIdsFor(this.prefill.engine.version) : undefined,
     });
   }

@@ -16,7 +16,8 @@ export type FleetOptions = ConnectionOptions & MonitorOptions;
 export interface Wanted {
   readonly spec: EngineSpec;
   readonly sources: readonly string[];
-  readonly drain: boolean;
+  /** `move` also takes its streams to other engines. */
+  readonly drain: boolean | "move";
 }
 
 /** An engine and its replacement may share a name for a while. */
@@ -41,7 +42,7 @@ const ticksPerCheck = 2;
 // A large model takes minutes to load.
 const expectedBackMs = 600_000;
 
-const isOutgoing = ({ wanted, isLeaving }: Membership) => isLeaving || wanted.drain;
+const isOutgoing = ({ wanted, isLeaving }: Membership) => wanted.drain || isLeaving;
 
 export class Fleet {
   readonly #engines: Engine[] = [];

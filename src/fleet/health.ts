@@ -38,6 +38,8 @@ export class Health {
   outage: Outage | undefined = unchecked;
   /** While set, it finishes its work and gets no more. */
   isDraining = false;
+  /** Whether its drain moves streams, and does not wait for them. */
+  movesStreams = false;
   /** When it last went out, having been up. */
   lostAt: number;
   /** When it last came up, or back into service. */
@@ -131,7 +133,9 @@ export class Health {
     if (this.outage?.kind !== "gone") this.restartEpoch++;
   }
 
-  setDraining(isDraining: boolean): void {
+  setDraining(drain: boolean | "move"): void {
+    const isDraining = drain !== false;
+    this.movesStreams = drain === "move";
     if (this.isDraining === isDraining) return;
     this.isDraining = isDraining;
     if (!isDraining) this.usableAt = this.#clock.now();

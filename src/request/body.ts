@@ -5,22 +5,21 @@ import { BodyIndex } from "../api/body-index.ts";
 import type { BufferedBytes } from "../api/buffered-bytes.ts";
 
 interface Shared {
-  readonly index: BodyIndex;
   readonly buffer: BufferedBytes | undefined;
   shares: number;
 }
 
 /** One holder's share. Using it after its release throws, since freed memory would read as empty. */
 export class Body {
-  #shared: Shared | undefined;
+  #held: { readonly shared: Shared; readonly index: BodyIndex } | undefined;
 
-  private constructor(shared: Shared) {
-    this.#shared = shared;
+  private constructor(shared: Shared, index: BodyIndex) {
+    this.#held = { shared, index };
     shared.shares++;
   }
 
   static from(index: BodyIndex, buffer?: BufferedBytes): Body {
-    return new Body({ index, buffer, shares: 0 });
+    return new Body({ buffer, shares: 0 }, index);
   }
 
   static of(json: object): Body {
@@ -33,21 +32,22 @@ export class Body {
 
   /** Whether other requests need its memory. */
   get isWanted(): boolean {
-    return this.#alive.buffer?.isWanted === true;
+    return this.#alive.shared.buffer?.isWanted === true;
   }
 
-  share(): Body {
-    return new Body(this.#alive);
+  /** `index` may be one that was made from this body, and so needs its memory or stands for it. */
+  share(index = this.index): Body {
+    return new Body(this.#alive.shared, index);
   }
 
   release(): void {
-    const shared = this.#alive;
-    this.#shared = undefined;
+    const { shared } = this.#alive;
+    this.#held = undefined;
     if (--shared.shares === 0) shared.buffer?.release();
   }
 
-  get #alive(): Shared {
-    if (!this.#shared) throw new Error("A body was used after its release.");
-    return this.#shared;
+  get #alive() {
+    if (!this.#held) throw new Error("A body was used after its release.");
+    return this.#held;
   }
 }

@@ -1,4 +1,5 @@
-// One request, a caller's or the proxy's own, from its arrival to its end.
+// One request, a caller's or the proxy's own, from its arrival to its end. It may hand its work to child
+// requests: one for each choice, or for each segment of a stream. Only it tells the caller of a failure.
 
 import { randomUUID } from "node:crypto";
 import { Fault } from "../faults/fault.ts";
@@ -20,13 +21,13 @@ export interface Wait {
 }
 
 export class Request implements Watched {
-  readonly id = randomUUID();
+  readonly id: string;
   readonly arrivedAt: number;
   readonly services: Services;
   readonly sink: Sink;
   readonly log: RequestLog;
   /** Headers for every leg. */
-  readonly legHeaders: Record<string, string | undefined> = {};
+  readonly legHeaders: Record<string, string | undefined>;
   /** Dropped at the first token, so that a long stream does not keep its prompt. */
   body: Body | undefined;
   isStreamed: boolean | undefined;
@@ -36,29 +37,49 @@ export class Request implements Watched {
   isPing = false;
   queuedMs: number | undefined;
   /** Set once the caller has left or, with a fault, been told that the request is over. */
-  stopped: { readonly fault: Fault | undefined } | undefined;
+  stopped: { readonly fault: Fault | undefined; readonly isCancelled?: true } | undefined;
   /** Set at the first token. */
   isCommitted = false;
   /** False once it is committed, or its body has been given up for other requests. */
   canRetry = true;
+  /** Set where its stream could go on elsewhere. */
+  askToMove: (() => void) | undefined;
 
+  readonly #parent: Request | undefined;
+  readonly #children: Request[] = [];
   readonly #watch: Watch;
   readonly #waits: Wait[] = [];
   #attempts = 0;
   #heartbeatAt: number;
 
-  constructor(services: Services, route: string, sink: Sink) {
+  constructor(services: Services, route: string, sink: Sink, parent?: Request) {
     this.services = services;
     this.sink = sink;
-    this.arrivedAt = services.clock.now();
-    this.log = new RequestLog(this.id, route);
-    this.#heartbeatAt = this.arrivedAt;
+    this.#parent = parent;
+    this.id = parent?.id ?? randomUUID();
+    this.arrivedAt = parent?.arrivedAt ?? services.clock.now();
+    this.log = parent?.log ?? new RequestLog(this.id, route);
+    this.legHeaders = parent?.legHeaders ?? {};
+    this.#heartbeatAt = parent ? Number.POSITIVE_INFINITY : this.arrivedAt;
     this.#watch = services.watchdog.add(this);
     sink.headers["x-request-id"] = this.id;
   }
 
+  /** The child owns `body`, stops when this request does, and must be finished. */
+  spawn(sink: Sink, body: Body | undefined): Request {
+    const child = new Request(this.services, "", sink, this);
+    child.body = body;
+    child.isStreamed = this.isStreamed;
+    child.priority = this.priority;
+    child.queuedMs = this.queuedMs;
+    child.stopped = this.stopped;
+    this.#children.push(child);
+    return child;
+  }
+
   /** Each attempt has an id of its own, because an engine may still know the previous one's. */
   newAttemptId(): string {
+    if (this.#parent) return this.#parent.newAttemptId();
     return ++this.#attempts === 1 ? this.id : `${this.id}-${this.#attempts}`;
   }
 
@@ -74,15 +95,21 @@ export class Request implements Watched {
   }
 
   commit(): void {
+    if (this.isCommitted) return;
     this.isCommitted = true;
+    this.dropBody();
+    if (this.#parent) {
+      this.#passQueueTimeUp(this.#parent);
+      this.#parent.commit();
+      return;
+    }
     if (this.isStreamed) this.log.note({ first_token_ms: this.services.clock.now() - this.arrivedAt });
     this.#describe();
-    this.#dropBody();
   }
 
   /** Tells the caller why there is no answer, or no more of it: with a fault, or with an engine's own reply. */
   fail(outcome: string, answer: Fault | Reply | undefined): void {
-    if (this.stopped) return;
+    if (this.stopped || this.#parent) return;
     this.log.note({ outcome, param: answer instanceof Fault ? answer.problems[0]?.path : undefined });
     this.#describe();
     if (answer instanceof Fault) this.sink.end(answer);
@@ -93,17 +120,21 @@ export class Request implements Watched {
   stop(fault?: Fault): void {
     if (this.stopped || !this.#watch.watched) return;
     this.fail(fault?.code ?? "client_closed", fault);
-    this.stopped = { fault };
-    for (const wait of this.#waits) wait.interrupt();
+    this.#halt({ fault });
+  }
+
+  /** Ends a child whose answer is needed no more. That is no failure. */
+  cancel(): void {
+    if (this.#watch.watched) this.#halt({ fault: undefined, isCancelled: true });
   }
 
   review(now: number): void {
     const { request, heartbeat, isFirm } = this.services.deadlines;
     const [wait] = this.#waits;
-    if (this.body?.isWanted && wait?.dropSpareBody?.()) this.#dropBody();
+    if (this.body?.isWanted && wait?.dropSpareBody?.()) this.dropBody();
     const ageMs = now - this.arrivedAt;
     const queuedMs = wait?.isQueue ? ageMs : (this.queuedMs ?? 0);
-    if (ageMs - (isFirm.request ? 0 : queuedMs) > request && !this.stopped) {
+    if (ageMs - (isFirm.request ? 0 : queuedMs) > request && !this.stopped && this.#children.length === 0) {
       const message = `The request did not end within ${request / 1000} s (--request-timeout). It was ${wait?.stage ?? "between its legs"}`;
       this.stop(new Fault("engine_timeout", message.endsWith(".") ? message : `${message}.`));
     }
@@ -117,8 +148,13 @@ export class Request implements Watched {
 
   finish(): void {
     const { clock, watchdog } = this.services;
-    this.#dropBody();
+    this.dropBody();
     watchdog.delete(this.#watch);
+    if (this.#parent) {
+      this.#passQueueTimeUp(this.#parent);
+      this.#parent.#children.splice(this.#parent.#children.indexOf(this), 1);
+      return;
+    }
     this.log.note({
       stream: this.isStreamed,
       queue_ms: this.queuedMs,
@@ -126,13 +162,24 @@ export class Request implements Watched {
     });
   }
 
-  #describe(): void {
-    this.log.writeHeaders(this.sink.headers, this.queuedMs);
-  }
-
-  #dropBody(): void {
+  dropBody(): void {
     this.canRetry = false;
     this.body?.release();
     this.body = undefined;
+  }
+
+  #halt(stopped: NonNullable<Request["stopped"]>): void {
+    if (this.stopped) return;
+    this.stopped = stopped;
+    for (const wait of this.#waits) wait.interrupt();
+    for (const child of this.#children) child.#halt(stopped);
+  }
+
+  #passQueueTimeUp(parent: Request): void {
+    parent.queuedMs = Math.max(parent.queuedMs ?? 0, this.queuedMs ?? 0);
+  }
+
+  #describe(): void {
+    this.log.writeHeaders(this.sink.headers, this.queuedMs);
   }
 }

@@ -10,6 +10,7 @@ import type { Pool } from "../pool/pool.ts";
 import type { Logger } from "../telemetry/log.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
 import type { Tracing } from "../telemetry/tracing.ts";
+import type { JournalBudget } from "./journal-budget.ts";
 import type { Watchdog } from "./watchdog.ts";
 
 /** In milliseconds. Infinity turns one off. */
@@ -35,6 +36,7 @@ export interface Services {
   readonly watchdog: Watchdog;
   readonly deadlines: Deadlines;
   readonly replyBudget: ByteBudget;
+  readonly journalBudget: JournalBudget;
   readonly maxReplyBytes: number;
   readonly metrics: Metrics;
   readonly logger: Logger;

@@ -21,6 +21,8 @@ export interface Sink {
   whole(reply: Reply): void;
   /** Ends a stream with its last events, or any answer with a fault. */
   end(last: string | Fault): void;
+  /** Present where the prompt's token ids are for the sink, and not for the caller. */
+  readonly takePromptIds?: ((json: Buffer[]) => void) | undefined;
   /** Replaces ASCII text wherever it appears from now on. */
   redact(secret: string, shown: string): void;
 }

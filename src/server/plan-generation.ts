@@ -4,14 +4,17 @@ import {
   type GenerationApi,
   type GenerationSpec,
   modelOf,
+  type ParsedRequest,
   priorityOf,
   type UnsplittableReason,
   unsplittableProblem,
 } from "../api/generation.ts";
+import { isGreedy, samplingOf } from "../api/sampling.ts";
+import { siblingsOf } from "../api/siblings.ts";
 import { refuseNestedParams } from "../api/smuggling.ts";
 import { readCallerParams } from "../connectors/check.ts";
 import { alone } from "../exchange/orders/plain.ts";
-import type { Plan, Upstream } from "../exchange/plan.ts";
+import type { FanOut, Plan, Upstream } from "../exchange/plan.ts";
 import { Fault } from "../faults/fault.ts";
 import { problem } from "../faults/problem.ts";
 import type { RankId } from "../fleet/engine.ts";
@@ -25,7 +28,7 @@ import { upstreamStoring } from "./stored-responses.ts";
 export function planGeneration(api: GenerationApi, request: Request): Plan {
   refuseNestedParams(bodyOf(request));
   const model = modelOf(bodyOf(request));
-  const takers = () => {
+  const takers = (request: Request) => {
     const pools = request.services.pools.filter(({ connector }) => connector.server.apis.includes(api));
     if (!bodyOf(request).has("kv_transfer_params")) return pools;
     // Parameters are judged by the model's own connector, where that is known.
@@ -36,14 +39,15 @@ export function planGeneration(api: GenerationApi, request: Request): Plan {
     ).map(([pool]) => pool);
   };
   // Malformed parameters are what a caller most needs to hear of.
-  takers();
+  takers(request);
   const spec: GenerationSpec = { api, model, ...api.read(bodyOf(request)) };
   request.priority = priorityOf(bodyOf(request), request.legHeaders["x-vllm-priority"]);
   return {
     spec,
-    answer: (attempt) => alone(attempt, spec),
-    async upstreams() {
-      const serving = await poolsServing(request, takers(), model, "every role");
+    answer: (attempt, given) => alone(attempt, given as GenerationSpec),
+    fanOut: isSeveral(spec) ? () => fanOut(spec, request, takers(request)) : undefined,
+    async upstreams(request) {
+      const serving = await poolsServing(request, takers(request), model, "every role");
       const upstreams = passing(serving, (each) =>
         upstreamIn(each.pool, { ...spec, model: each.model }, request),
       );
@@ -55,6 +59,25 @@ export function planGeneration(api: GenerationApi, request: Request): Plan {
       ];
     },
   };
+}
+
+const isSeveral = ({ unsplittable, batch }: ParsedRequest) =>
+  unsplittable?.reason === "several_choices" || (batch?.size ?? 1) > 1;
+
+/** Divides the request if some pool could split its siblings, and cannot split it whole. */
+async function fanOut(spec: GenerationSpec, request: Request, pools: Pool[]): Promise<FanOut | undefined> {
+  const { api, model } = spec;
+  const serving = await poolsServing(request, pools, model, "every role");
+  const prompts = siblingsOf(bodyOf(request), spec);
+  const sibling = prompts?.[0]?.[0];
+  if (!prompts || !sibling || !api.layout) return undefined;
+  // vLLM refuses several greedy choices, and a decode engine says so in its own words.
+  const isRefused = prompts[0]?.length !== 1 && isGreedy(samplingOf(sibling, api.layout));
+  const gains = ({ kv }: Pool["connector"]) =>
+    kv.unsplittable(api, spec) && !kv.unsplittable(api, api.read(sibling)) && !(isRefused && kv.servesAlone);
+  if (!serving.some(({ pool }) => gains(pool.connector))) return undefined;
+  request.isStreamed = spec.stream;
+  return { prompts, plan: (each) => planGeneration(api, each) };
 }
 
 /** What `read` gives for the items that it does not refuse. If it refuses all, the first refusal stands. */

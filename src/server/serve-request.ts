@@ -1,13 +1,14 @@
 // Takes one caller's request from its arrival to its log line.
 
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
-import { Generation } from "../exchange/generation.ts";
+import { serve } from "../exchange/serve.ts";
 import { Fault } from "../faults/fault.ts";
 import { shorten } from "../faults/problem.ts";
 import { HttpSink } from "../request/http-sink.ts";
 import { Request } from "../request/request.ts";
 import type { Services } from "../request/services.ts";
 import type { History } from "../telemetry/history.ts";
+import { wasRetried } from "../telemetry/record.ts";
 import type { Access } from "./access.ts";
 import { type AddressReader, peerAddress } from "./client-address.ts";
 import type { OpenFiles } from "./open-files.ts";
@@ -58,7 +59,7 @@ export async function serveRequest(
     noteClientId(request, headers);
     const plan = await route.plan(request, target);
     if ("body" in plan) sink.whole(plan);
-    else await new Generation(request, plan).run();
+    else await serve(request, plan);
   } catch (error) {
     if (!(error instanceof Fault))
       services.logger.error({ request_id: request.id, err: error }, "internal error");
@@ -71,7 +72,7 @@ export async function serveRequest(
     const record = request.log.close(sink.status ?? 499);
     const wasCut = request.isCommitted && record.outcome !== "ok" && record.outcome !== "client_closed";
     services.metrics.observe(record);
-    services.logger[Number(sink.status) >= 500 || record.attempts.length > 1 || wasCut ? "warn" : "info"](
+    services.logger[Number(sink.status) >= 500 || wasRetried(record) || wasCut ? "warn" : "info"](
       record,
       "request",
     );

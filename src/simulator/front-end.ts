@@ -17,6 +17,7 @@ import {
 import { crashIf, isOlder, type KvSide } from "./kv/side.ts";
 import { type Json, partsOf, readPrompt } from "./model.ts";
 import type { Setup } from "./setup.ts";
+import { textOf } from "./tokenizer.ts";
 import { errorBody } from "./wire/wire.ts";
 
 export interface Received {
@@ -35,7 +36,7 @@ const plainRoutes: Readonly<Record<string, (body: Json, template: string | undef
   "/tokenize": (body, template) => ({
     tokens: [...Buffer.from(body.messages ? JSON.stringify(partsOf(body, template)) : String(body.prompt))],
   }),
-  "/detokenize": ({ tokens = [] }) => ({ prompt: Buffer.from(tokens).toString() }),
+  "/detokenize": ({ tokens = [] }) => ({ prompt: textOf(tokens) }),
   "/v1/messages/count_tokens": (body, template) => ({ input_tokens: readPrompt(body, template).tokens }),
   "/v1/embeddings": (body) => {
     const vector = Float32Array.from(Buffer.from(readPrompt(body).kv, "hex"));

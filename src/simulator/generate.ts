@@ -8,8 +8,9 @@ import type { EngineStats } from "./engine-stats.ts";
 import { routedExperts } from "./experts.ts";
 import type { Api, Job } from "./job.ts";
 import { type KvSide, truthy } from "./kv/side.ts";
-import { emptyKv, type Json, readPrompt, tokenAt } from "./model.ts";
+import { emptyKv, idAt, type Json, readPrompt } from "./model.ts";
 import type { Pace } from "./setup.ts";
+import { Steps } from "./steps.ts";
 import { completionsWire } from "./wire/completions.ts";
 import { messagesWire } from "./wire/messages.ts";
 import { responsesWire } from "./wire/responses.ts";
@@ -31,6 +32,8 @@ export interface InjectedFault {
   respond?(response: ServerResponse): void;
   editReply?(reply: Json): Json;
   readonly breakAt?: { readonly token: number; readonly how: "reset" | "stall" | "end" | "error" };
+  /** How many bytes of its stream get out before its connection is lost. */
+  readonly cutAfterBytes?: number;
   /** The token at which the engine runs out of KV space, and ends the answer as if it were complete. */
   readonly recomputeAt?: number;
   /** How the transfer fails, unseen by the prefill engine. */
@@ -69,10 +72,11 @@ export async function generate(
     (side.alwaysReceives ?? truthy(job.params?.do_remote_prefill)) && injected.kvLoad !== "recompute";
   const closed = once(response, "close").then(() => undefined);
   const pause = (ms: number) => ms > 0 && Promise.race([sleep(ms), closed]);
+  const write = writerTo(response, injected.cutAfterBytes);
   if (streams) {
     // Like vLLM's, these go out before the engine has accepted the request.
     response.writeHead(200, { "content-type": "text/event-stream; charset=utf-8" }).flushHeaders();
-    if (wire.opening) response.write(wire.opening(job));
+    if (wire.opening) write(wire.opening(job));
   }
 
   core.add(job);
@@ -93,35 +97,53 @@ export async function generate(
   const readKv = isCut ? readPrompt({ prompt: prompt.replace(/\s\S*$/, "") }).kv : kv;
 
   const length = Math.min(job.length, injected.recomputeAt ?? job.length);
-  let text = "";
+  const steps = new Steps(job);
+  const state = { ...job.prompt, kv: String(readKv) };
   for (let position = 0; position <= length; position++) {
     if (position > 0 && position < length) await pause(pace.tokenMs);
     if (core.isPaused) await core.step(job);
     if (response.destroyed) return streams || !side.rejectsClosedRequests ? undefined : side.reject(job);
     if (readKv === undefined) return breakOff(job, response, "error");
     if (injected.breakAt?.token === position) return breakOff(job, response, injected.breakAt.how);
-    if (streams && position === 0) response.write(wire.first?.(job) ?? "");
+    if (streams && position === 0) write(wire.first?.(job) ?? "");
     if (position === length) break;
-    const token = tokenAt(readKv, position);
-    text += token;
     core.tokens++;
-    if (streams && !response.write(wire.token(job, token, text))) await drained(response);
+    const step = steps.push(idAt(state, job.prompt.made.length + position));
+    if (steps.stream.stop) break;
+    if (streams && step && !write(wire.token(job, step, steps.stream.text))) await drained(response);
   }
 
   const experts =
     returnsRoutedExperts || job.body.return_routed_experts ? routedExperts(job, length, isRemote) : undefined;
   const output = {
-    text,
-    length,
+    text: steps.stream.text,
+    ids: steps.ids,
+    last: steps.finish(),
+    stop: steps.stream.stop,
+    length: steps.ids.length,
     ...cache,
     experts,
     params: side.finish(job),
     wasRecomputed: length < job.length,
   };
   const reply = wire.whole(job, output);
-  if (streams) response.end(wire.closing(job, output));
+  if (streams) write(wire.closing(job, output), true);
   else sendJson(response, 200, injected.editReply?.(reply) ?? reply);
   return reply;
+}
+
+/** What it gives returns false while the socket is full. */
+function writerTo(response: ServerResponse, cutAfterBytes = Number.POSITIVE_INFINITY) {
+  let left = cutAfterBytes;
+  return (text: string, isLast = false): boolean => {
+    const room = left;
+    if (room < 0) return true;
+    if (Number.isFinite(room)) left -= Buffer.byteLength(text);
+    if (left < 0) response.write(Buffer.from(text).subarray(0, room), () => response.destroy());
+    else if (isLast) response.end(text);
+    else return response.write(text);
+    return true;
+  };
 }
 
 function drained(response: ServerResponse): Promise<void> {

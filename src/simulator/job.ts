@@ -72,8 +72,8 @@ function idOf(api: Api, headers: IncomingHttpHeaders, body: Json): string {
 
 function paramsOf(api: Api, body: Json): Json {
   if (api === "tokens") return body.sampling_params?.extra_args?.kv_transfer_params || undefined;
-  const isGiven = Object.keys(body.kv_transfer_params ?? {}).length > 0;
-  return isGiven ? body.kv_transfer_params : body.vllm_xargs?.kv_transfer_params || undefined;
+  const { prompt_token_ids: _ids, ...params } = body.kv_transfer_params ?? {};
+  return Object.keys(params).length > 0 ? params : body.vllm_xargs?.kv_transfer_params || undefined;
 }
 
 export interface Reader {
@@ -90,7 +90,8 @@ export function readJob(api: Api, headers: IncomingHttpHeaders, body: Json, engi
   const limit = Number(sampling.max_tokens ?? Infinity);
   const stopsAtOnce =
     (prompt.stopsAtOnce && !sampling.ignore_eos) || sampling.stop_token_ids?.includes(firstTokenId);
-  const wanted = sampling.ignore_eos && Number.isFinite(limit) ? Infinity : naturalLength;
+  const wanted =
+    sampling.ignore_eos && Number.isFinite(limit) ? Infinity : naturalLength - prompt.made.length;
   const stopsAt = Math.max(stopsAtOnce ? 0 : wanted, Number(sampling.min_tokens ?? 0));
   const listed = api === "completions" || api === "sglang" ? promptOf(body) : undefined;
   const isList = Array.isArray(listed) && typeof listed[0] !== "number";
@@ -141,6 +142,7 @@ export function handlerRefusal({ sampling, limit, prompt, rank }: Job, contextLe
       `This model's maximum context length is ${contextLength} tokens.`,
     limit < 1 && "max_tokens must be at least 1.",
     sampling.min_tokens > limit && "min_tokens must be less than or equal to max_tokens.",
+    sampling.n > 1 && sampling.temperature === 0 && "n must be 1 when using greedy sampling.",
     sampling.temperature < 0 && "temperature must be non-negative.",
     [sampling.stop].flat().includes("") && "stop cannot contain an empty string.",
     rank >= ranks && `data_parallel_rank ${rank} is out of range.`,

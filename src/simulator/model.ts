@@ -1,6 +1,15 @@
 // A model whose answer is a function of its KV, and whose KV is a digest of the prompt.
 
-import { createHash, type Hash } from "node:crypto";
+import { createHash, type Hash, hash } from "node:crypto";
+import {
+  endOfReasoningId,
+  garbageId,
+  isAnswerId,
+  pairId,
+  TextStream,
+  wordCount,
+  wordId,
+} from "./tokenizer.ts";
 
 // biome-ignore lint/suspicious/noExplicitAny: like the Python it imitates, the simulator takes JSON untyped
 export type Json = any;
@@ -12,20 +21,30 @@ export const vocabularySize = 50_000;
 export const firstTokenId = 7;
 /** A prompt with this in it makes the model stop at once. */
 export const stopAtOnce = "<eos>";
+/** With this, the answer's tokens end inside characters. */
+export const inBytes = "<bytes>";
+/** With this, the answer begins with reasoning. */
+export const withReasoning = "<think>";
+export const reasoningLength = 4;
 /** Blocks that no transfer has filled. */
 export const emptyKv = "0".repeat(40);
 
-// A real model's garbage all but never matches its answer, which so few words could do by chance.
-const garbage = "!!!";
-const words = (
-  "the a every one quiet quick bright small prefill decode cache block token engine proxy stream " +
-  "sends finds keeps moves reads holds meets frees across beside through and then café 東京 again"
-).split(" ");
+const markers = [stopAtOnce, inBytes, withReasoning];
+// Seven bytes each, so that pairs of bytes cut them everywhere.
+const wideWords = [" 東京", " 大阪", " 😀é", " déja!"].map((word) => Buffer.from(word));
+// A prompt's first id holds its digest and its markers, so that any engine can go on from the ids alone.
+const firstDigestId = 2 ** 48;
+const fillerId = 1000;
 
 export interface Prompt {
   readonly kv: string;
   readonly tokens: number;
   readonly stopsAtOnce: boolean;
+  readonly isInBytes: boolean;
+  readonly reasons: boolean;
+  /** The tokens at its end that are the start of its own answer. */
+  readonly made: readonly number[];
+  ids(): readonly number[];
 }
 
 export function promptOf(body: Json): Json {
@@ -38,38 +57,73 @@ export function partsOf(body: Json, template?: string): Json[] {
   return [isChat ? template : undefined, body.system ?? body.instructions, promptOf(body), body.tools];
 }
 
-export function readPrompt(body: Json, template?: string): Prompt {
-  const hash = createHash("sha1");
-  const seen = { length: 0, stopsAtOnce: false };
-  absorb(partsOf(body, template), hash, seen);
-  return { kv: hash.digest("hex"), tokens: Math.ceil(seen.length / 4), stopsAtOnce: seen.stopsAtOnce };
+function idsGiven(body: Json): number[] | undefined {
+  if (!body.messages) return typeof promptOf(body)?.[0] === "number" ? promptOf(body) : undefined;
+  const hasMedia = (message: Json) =>
+    Array.isArray(message?.content) && message.content.some((part: Json) => part?.type !== "text");
+  const ids = body.kv_transfer_params?.prompt_token_ids;
+  return ids && !body.echo && !body.messages.some(hasMedia) ? ids : undefined;
 }
 
-function absorb(value: Json, hash: Hash, seen: { length: number; stopsAtOnce: boolean }): void {
+export function readPrompt(body: Json, template?: string): Prompt {
+  const ids = idsGiven(body);
+  if (!ids) return digest(partsOf(body, template));
+  const end = ids.findLastIndex((id) => !isAnswerId(id)) + 1;
+  const [start, made] = [ids.slice(0, end), ids.slice(end)];
+  const first = Number(ids[0]) >= firstDigestId ? promptFrom(Number(ids[0]), end) : digest(start);
+  const isOwnAnswer = made.every((id, position) => id === idAt(first, position));
+  return { ...(isOwnAnswer ? { ...first, made } : digest(ids)), tokens: ids.length, ids: () => ids };
+}
+
+function digest(parts: Json[]): Prompt {
+  const sum = createHash("sha1");
+  const seen = { length: 0, markers: 0 };
+  absorb(parts, sum, seen);
+  const id = firstDigestId + sum.digest().readUIntBE(0, 5) * 2 ** markers.length + seen.markers;
+  return promptFrom(id, Math.ceil(seen.length / 4));
+}
+
+function promptFrom(firstId: number, tokens: number): Prompt {
+  const has = (marker: string) => (firstId & (1 << markers.indexOf(marker))) !== 0;
+  return {
+    kv: hash("sha1", String(firstId)),
+    tokens,
+    stopsAtOnce: has(stopAtOnce),
+    isInBytes: has(inBytes),
+    reasons: has(withReasoning),
+    made: [],
+    ids: () => Array<number>(tokens).fill(fillerId).fill(firstId, 0, 1),
+  };
+}
+
+function absorb(value: Json, sum: Hash, seen: { length: number; markers: number }): void {
   if (value === null || value === undefined) return;
   if (typeof value !== "object" || typeof value[0] === "number") {
     const text = String(value);
-    hash.update(text);
+    sum.update(text);
     seen.length += Array.isArray(value) ? 4 * value.length : text.length;
-    seen.stopsAtOnce ||= text.includes(stopAtOnce);
-  } else for (const key of Object.keys(value).sort()) absorb(value[key], hash, seen);
+    if (text.includes("<"))
+      for (const [bit, marker] of markers.entries()) if (text.includes(marker)) seen.markers |= 1 << bit;
+  } else for (const key of Object.keys(value).sort()) absorb(value[key], sum, seen);
 }
 
-export function tokenAt(kv: string, position: number): string {
-  if (kv === emptyKv) return ` ${garbage}`;
-  const at = (2 * position) % (kv.length - 1);
-  return ` ${words[(Number.parseInt(kv.slice(at, at + 2), 16) + position) % words.length]}`;
+/** The token at a position of the whole answer. `kv` is what the engine has, which may not be the prompt's. */
+export function idAt({ kv, isInBytes, reasons }: Prompt, position: number): number {
+  if (kv === emptyKv) return garbageId;
+  const draw = (turn: number) => {
+    const at = (2 * turn) % (kv.length - 1);
+    return Number.parseInt(kv.slice(at, at + 2), 16) + turn;
+  };
+  const byteAt = (at: number) => wideWords[draw(Math.floor(at / 7)) % wideWords.length]?.[at % 7] ?? 0;
+  if (isInBytes) return pairId(byteAt(2 * position), byteAt(2 * position + 1));
+  return reasons && position === reasoningLength ? endOfReasoningId : wordId(draw(position) % wordCount);
 }
 
-export function tokenIdsOf(text: string): number[] {
-  return text
-    .split(" ")
-    .slice(1)
-    .map((word) => [...words, garbage].indexOf(word));
-}
-
-/** The right answer to a request. */
+/** The right answer to a request, but for its stop strings. */
 export function answerTo(body: Json, length = naturalLength, template?: string): string {
-  const { kv } = readPrompt(body, template);
-  return Array.from({ length }, (_, position) => tokenAt(kv, position)).join("");
+  const prompt = readPrompt(body, template);
+  const stream = new TextStream([], prompt.made);
+  for (let position = 0; position < length; position++)
+    stream.push(idAt(prompt, prompt.made.length + position));
+  return stream.text;
 }

@@ -2,7 +2,7 @@
 
 import type { Fault } from "../faults/fault.ts";
 import { RecentFaults } from "./history-faults.ts";
-import type { RequestRecord } from "./record.ts";
+import { type RequestRecord, wasRetried } from "./record.ts";
 
 const periodMs = 5000;
 const periodsKept = 180;
@@ -58,7 +58,7 @@ export class History {
   /** `fault` is what the caller was told, if anything. */
   observe(record: RequestRecord, fault: Fault | undefined): void {
     this.#current.add(record);
-    if (record.outcome !== "ok" || record.attempts.length > 1) this.faults.note(record, fault);
+    if (record.outcome !== "ok" || wasRetried(record)) this.faults.note(record, fault);
   }
 
   /** Oldest first. The last one is still running. */

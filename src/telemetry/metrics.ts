@@ -32,6 +32,7 @@ export interface LiveState {
   pools(): readonly PoolState[];
   readonly admission: { readonly inFlight: number; readonly queued: number };
   readonly budgets: readonly { readonly buffered: number }[];
+  readonly journalBudget: { readonly used: number };
   readonly log: { dropped(): number };
 }
 
@@ -57,7 +58,12 @@ export class Metrics {
   readonly #fallbacks = this.#counter("fallbacks_total", "Requests sent to a decode engine alone", [
     "reason",
   ]);
-  readonly #retries = this.#counter("retries_total", "Attempts after a request's first", []);
+  readonly retries = this.#counter(
+    "retries_total",
+    "Attempts that followed a failure before the first token",
+    [],
+  );
+  readonly resumes = this.#counter("resumes_total", "Streams that lost or left their engine", ["result"]);
   readonly #legFailures = this.#counter("leg_failures_total", "Legs that failed", [
     "pool",
     "engine",
@@ -84,7 +90,7 @@ export class Metrics {
 
   readonly #pools: LiveState["pools"];
 
-  constructor({ pools, admission, budgets, log }: LiveState) {
+  constructor({ pools, admission, budgets, journalBudget, log }: LiveState) {
     this.#pools = pools;
     this.#gauge("requests_in_flight", "Requests admitted and not ended", () => admission.inFlight);
     this.#gauge("requests_queued", "Requests waiting for admission or an engine", () => admission.queued);
@@ -98,6 +104,7 @@ export class Metrics {
     this.#gauge("held_bytes", "Bytes of bodies and replies held", () =>
       budgets.reduce((sum, { buffered }) => sum + buffered, 0),
     );
+    this.#gauge("resume_bytes", "Bytes that streams keep so as to be resumed", () => journalBudget.used);
     this.#seriesGauge("pool_ready", "1 while the pool can serve", [], ({ name, isReady }) => [
       [{ pool: name }, Number(isReady())],
     ]);
@@ -152,7 +159,6 @@ export class Metrics {
     this.#requests.inc(inPool(pool, { route, status, outcome }));
     if (outcome in catalogue) this.#faults.inc({ code: outcome });
     if (fallback) this.#fallbacks.inc({ reason: fallback });
-    if (attempts.length > 1) this.#retries.inc(attempts.length - 1);
     for (const { pool, prefill_ms } of attempts)
       if (prefill_ms !== undefined) this.#prefill.observe(inPool(pool, {}), prefill_ms / 1000);
     if (record.first_token_ms !== undefined)

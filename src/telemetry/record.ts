@@ -38,5 +38,12 @@ export interface RequestRecord {
   queue_ms?: number;
   first_token_ms?: number;
   total_ms?: number;
+  /** How many tokens stood when the stream last went to another engine. */
+  resumed_at_token?: number;
+  not_resumed?: string;
   readonly attempts: AttemptRecord[];
 }
+
+/** Siblings and moves make several attempts too, with no failure. */
+export const wasRetried = ({ attempts }: RequestRecord): boolean =>
+  attempts.length > 1 && attempts.some(({ failure }) => failure);

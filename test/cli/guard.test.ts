@@ -3,7 +3,7 @@ import { validateKvTransferParams } from "../../src/index.ts";
 import { answerTo } from "../../src/simulator/model.ts";
 import { ask, askThenLeave, chat, requestTo } from "../support/client.ts";
 import { startProxy, until } from "../support/command.ts";
-import { replyWith } from "../support/injected-faults.ts";
+import { once, replyWith } from "../support/injected-faults.ts";
 import { damagedLegs } from "../support/legs.ts";
 import { startEngine, test } from "../support/stack.ts";
 import { pathsOf, testedVariants } from "../support/variants.ts";
@@ -34,6 +34,13 @@ describe.concurrent("a guard", () => {
       );
     },
   );
+
+  test("passes the continuation of a long chat, whose parameters hold the prompt's ids", async ({ own }) => {
+    const { router, decode } = await guardedPair(own, { connector: "nixl" });
+    const request = chat("Long. ".repeat(15_000), { stream: true });
+    decode.engine.misbehave = once({ breakAt: { token: 3, how: "reset" } });
+    expect(await ask(router.url, request)).toMatchObject({ isComplete: true, text: answerTo(request) });
+  });
 
   test("checks the parameters of each API where its engine reads them", async ({ own }) => {
     const { router, decode } = await guardedPair(own, { connector: "nixl" });

@@ -106,7 +106,7 @@ export function apiSuite(stackOf, { connector, mode, refuses }) {
     ["truncation", "/v1/responses", { truncation: "auto" }],
     ["stored_response", "/v1/responses", { background: true }],
     ["built_in_tools", "/v1/responses", { tools: [{ type: "function" }, { type: "web_search_preview" }] }],
-    ["several_choices", "/inference/v1/generate", { sampling: { n: 2 } }],
+    ["several_choices", "/inference/v1/generate", { sampling: { n: 129 } }],
     ["prompt_logprobs", "/inference/v1/generate", { sampling: { prompt_logprobs: 0 } }],
   ])("%s on %s is not split", async (reason, path, fields) => {
     const { headers, error } = await stackOf().ask(requestTo[path]("Hi", fields), { path });

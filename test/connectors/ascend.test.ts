@@ -46,7 +46,7 @@ describe.concurrent("ascend", () => {
     const { decode, ask } = await start({ connector });
     decode.misbehave = once({ recomputeAt: 4 });
     expect((await ask(chat())).text).toBe(answerTo(chat()));
-    decode.misbehave = () => ({ recomputeAt: 4 });
+    decode.misbehave = () => ({ recomputeAt: 2 });
     for (const path of [
       "/v1/chat/completions",
       "/v1/completions",

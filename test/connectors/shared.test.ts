@@ -72,7 +72,9 @@ describe.each(testedVariants)("$label", ({ connector, mode, dispatch, refuses })
       code: "invalid_kv_transfer_params",
     });
     stack.decode.misbehave = once({ breakAt: { token: 3, how: "end" } });
-    await expect(client.chat.completions.stream(chat()).finalContent()).rejects.toMatchObject({
+    await expect(
+      client.chat.completions.stream(chat("Hi", { seed: 1 })).finalContent(),
+    ).rejects.toMatchObject({
       code: "engine_failed",
     });
     await stack.expectAtRest();
@@ -181,14 +183,14 @@ describe.each(testedVariants)("$label", ({ connector, mode, dispatch, refuses })
   );
 
   test.for([
-    ["several_choices", chatPath, chat("Hi", { n: 2 })],
+    ["several_choices", chatPath, chat("Hi", { n: 129 })],
     ["beam_search", chatPath, chat("Hi", { use_beam_search: true })],
     ["prompt_logprobs", chatPath, chat("Hi", { prompt_logprobs: 0 })],
     ["prompt_logprobs", chatPath, chat("Hi", { echo: true })],
     ["prompt_logprobs", "/v1/completions", { prompt: "a", echo: true, logprobs: 0 }],
     ["truncation", chatPath, chat("Hi", { truncate_prompt_tokens: -1 })],
-    ["several_prompts", "/v1/completions", { prompt: ["a", "b"] }],
-    ["several_prompts", "/v1/completions", { prompt: [[1], [2]] }],
+    ["several_prompts", "/v1/completions", { prompt: Array(129).fill("a") }],
+    ["several_prompts", "/v1/completions", { prompt: Array(129).fill([1]) }],
     ["several_prompts", "/v1/completions", { prompt: "a", prompt_embeds: "AAAA" }],
   ])("%s is not split (%s)", async ([reason, path, request], { skip }) => {
     // SGLang takes batches.

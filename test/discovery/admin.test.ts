@@ -24,7 +24,7 @@ describe("the admin API", () => {
     [{ role: "decode" }, "url is missing"],
     [{ ...entry, url: "8020" }, "a port alone"],
     [{ ...entry, dpSize: 2 }, "Rename it to dp_size"],
-    [{ ...entry, drain: "perhaps" }, "true or false"],
+    [{ ...entry, drain: "perhaps" }, "true, false or move"],
     [{ ...entry, remote_notify_port: 1 }, "not used by the nixl connector"],
     ["{", "not a JSON object"],
     ["[]", "not a JSON object"],

@@ -36,11 +36,11 @@ describe.concurrent("streams", () => {
     ["error", "engine_failed", "in mid-stream"],
     ["stall", "engine_timeout", "--idle-timeout"],
   ])(
-    "a stream broken by %s ends in an error event, is counted, and is not retried",
+    "a stream that is broken by %s and cannot be resumed ends in an error event, and is counted",
     async ([how, code, words], { start }) => {
       const stack = await start({ decodes: 2, flags: ["--idle-timeout", "1"] });
       stack.decode.misbehave = () => ({ breakAt: { token: 3, how } });
-      const reply = await stack.ask(streamed);
+      const reply = await stack.ask({ ...streamed, seed: 1 });
       expect(reply).toMatchObject({
         status: 200,
         isComplete: false,

@@ -43,7 +43,7 @@ const poolOf = ({ headers }) => headers["x-pd-pool"];
 const threeModels = [
   serving("a", { connector: "nixl" }),
   serving("b", { connector: "sglang" }),
-  serving("c", { plain: 2 }),
+  serving("c", { plain: 129 }),
 ];
 
 /** Keeps four callers busy until the function that this gives is called, which gives their replies. */
@@ -108,9 +108,9 @@ describe.concurrent("pools of different models", () => {
     expect(await errorFor("b", { kv_transfer_params })).toContain("sglang engines take none");
     expect(await errorFor("c", { kv_transfer_params })).toContain("plain engines take none");
     expect(engines.flat().flatMap(({ legs }) => legs)).toEqual([]);
-    expect(await errorFor("b", { n: 2 })).toContain("several choices");
-    expect((await ask(chat("Hi", { model: "a", n: 2 }))).headers["x-pd-fallback"]).toBe("several_choices");
-    expect((await ask(chat("Hi", { model: "c", n: 2 }))).headers).not.toHaveProperty("x-pd-fallback");
+    expect(await errorFor("b", { n: 129 })).toContain("several choices");
+    expect((await ask(chat("Hi", { model: "a", n: 129 }))).headers["x-pd-fallback"]).toBe("several_choices");
+    expect((await ask(chat("Hi", { model: "c", n: 129 }))).headers).not.toHaveProperty("x-pd-fallback");
   });
 
   test("refuse parameters that name an engine of another model's pool", async ({ serve }) => {
@@ -194,7 +194,7 @@ describe.concurrent("pools of one model", () => {
 
   test("leave a request that one cannot split to another", async ({ serve }) => {
     const { ask } = await serve([{ connector: "moriio" }, { plain: 1 }]);
-    const replies = await Promise.all([1, 2, 3, 4].map(() => ask(chat("Hi", { n: 2 }))));
+    const replies = await Promise.all([1, 2, 3, 4].map(() => ask(chat("Hi", { n: 129 }))));
     expect(replies.map(poolOf)).toEqual(Array(4).fill("plain"));
   });
 
@@ -333,7 +333,7 @@ describe.concurrent("the operator's tools", () => {
   });
 
   test("doctor examines every pool, and says which has the fault", async ({ serve }) => {
-    const { file, engines } = await serve([{ connector: "nixl" }, { connector: "ascend" }, { plain: 2 }]);
+    const { file, engines } = await serve([{ connector: "nixl" }, { connector: "ascend" }, { plain: 129 }]);
     const doctor = (...flags) => runToEnd(["doctor", "--config", file.path, ...flags]);
     expect(await doctor()).toMatchObject({
       code: 0,

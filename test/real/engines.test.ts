@@ -158,10 +158,10 @@ describe.each(["nixl", "mooncake", "nixl-push"])("real vLLM with %s", (connector
     expect(await transferred()).toBeGreaterThan(before);
   });
 
-  test("several choices come from the decode engine alone", async () => {
-    const reply = await ask(pair.proxy.url, request(chatPath, { n: 2, temperature: 1, max_tokens: 4 }));
-    expect(reply.json.choices).toHaveLength(2);
-    expect(reply.headers["x-pd-fallback"]).toBe("several_choices");
+  test("prompt logprobs come from the decode engine alone", async () => {
+    const reply = await ask(pair.proxy.url, request(chatPath, { prompt_logprobs: 0, max_tokens: 4 }));
+    expect(reply.json.prompt_logprobs.length).toBeGreaterThan(256);
+    expect(reply.headers["x-pd-fallback"]).toBe("prompt_logprobs");
   });
 
   test.each([

@@ -105,7 +105,7 @@ describe("on every route", () => {
         expect([body.vllm_xargs, headers.traceparent, headers["x-request-id"]]).toEqual([
           { kept: 1 },
           "kept",
-          reply.headers["x-request-id"],
+          expect.stringMatching(`^${reply.headers["x-request-id"]}(-2)?$`),
         ]);
       }
     },

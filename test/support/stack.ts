@@ -17,7 +17,7 @@ export async function startEngine(options) {
   });
   engine.onRequest = (request) => {
     // The proxy's own probes carry no request id.
-    if (request.headers["x-request-id"] || (request.body && request.path !== "/tokenize"))
+    if (request.headers["x-request-id"] || (request.body && !/^\/(de)?tokenize/.test(request.path)))
       engine.seen.push(request);
     if (!(request.path in apiAt)) return undefined;
     const leg = { ...request, params: request.body?.kv_transfer_params };

@@ -58,6 +58,7 @@ export const chat: GenerationApi = {
   lengthFinish: "sure",
   templateTokens: 1024,
   promptKeys: ["messages"],
+  layout: { idsAt: "kv_transfer_params" },
   isChat: true,
   read(body) {
     const values = fields.readFields(body, names);
@@ -73,17 +74,25 @@ export function listedPrompts(field: string, json: Buffer | undefined, ownDepth 
   return depth > (holdsText ? 0 : ownDepth) ? itemsOf(field, json).length : undefined;
 }
 
+const defaultLimit = 16;
+
 export const completions: GenerationApi = {
   path: "/v1/completions",
   dialect: openAi,
   lengthFinish: "sure",
   templateTokens: 8,
   promptKeys: ["prompt"],
+  layout: { idsAt: "prompt", defaultLimit },
   read(body) {
     const values = fields.readFields(body, names);
     const { echo, max_tokens } = values;
     const needsEcho = echo && (Boolean(body.raw("logprobs")) || Number(max_tokens) === 0);
-    const parsed = read(body, values, { fields: ["max_tokens"], fallback: 16, mayBeZero: echo }, needsEcho);
+    const parsed = read(
+      body,
+      values,
+      { fields: ["max_tokens"], fallback: defaultLimit, mayBeZero: echo },
+      needsEcho,
+    );
     const [prompt, embeds] = [body.raw("prompt"), body.raw("prompt_embeds")];
     const listed = listedPrompts("prompt", prompt);
     // An empty string or list is two bytes long.

@@ -36,6 +36,7 @@ export const tokens: GenerationApi = {
   lengthFinish: "sure",
   templateTokens: 0,
   promptKeys: ["token_ids"],
+  layout: { idsAt: "token_ids", samplingAt: "sampling_params" },
   refusalKeepsKv: true,
   read(body) {
     const sampling = samplingOf(body);

@@ -13,6 +13,7 @@ export function alone(attempt: Attempt, spec: GenerationSpec): Promise<Failure |
     params: undefined,
     requestId: id,
     holder: pool.addressOf(decode.engine),
+    tokenIds: spec.tokenIds,
   } as const;
   const work = spec.isBackground ? undefined : "prefill and decode";
   const edits = pool.connector.server.edits(spec.api, (body as Body).index, leg);

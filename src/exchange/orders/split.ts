@@ -1,7 +1,7 @@
 // Sends a pair its legs, in the order that the connector needs.
 
-import type { Failure } from "../failure.ts";
-import { comparePrompts, rendersAlike } from "../same-prompt.ts";
+import { engineFailed, type Failure } from "../failure.ts";
+import { comparePrompts, readsIdsAlike, rendersAlike } from "../same-prompt.ts";
 import type { SplitAttempt } from "../split-attempt.ts";
 import { canOverlap, concurrently } from "./concurrent.ts";
 import { decodeFirst } from "./decode-first.ts";
@@ -11,7 +11,13 @@ import { sequentially } from "./sequential.ts";
 export async function split(attempt: SplitAttempt): Promise<Failure | undefined> {
   const failure = !rendersAlike(attempt, attempt.decode.engine) && (await comparePrompts(attempt));
   if (failure) return failure;
-  const { order } = attempt.pool.connector;
+  const { order, kv } = attempt.pool.connector;
+  if (!readsIdsAlike(attempt)) {
+    const problem = "runs another release than other engines of its pool, and may ignore a prompt's ids";
+    return kv.servesAlone
+      ? alone(attempt, attempt.spec)
+      : engineFailed(attempt.prefill.engine, problem, "refused");
+  }
   switch (order.kind) {
     case "plain":
       return alone(attempt, attempt.spec);

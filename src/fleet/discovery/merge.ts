@@ -11,7 +11,7 @@ import type { Listing, SourceName } from "./source.ts";
 export interface Entry extends PeerSettings {
   readonly url: EngineAddress;
   readonly name?: string;
-  readonly drain?: boolean;
+  readonly drain?: Wanted["drain"];
 }
 
 /** A listing whose keys are each sound. */
@@ -80,7 +80,9 @@ function mergeOne(listings: readonly [SoundListing, ...SoundListing[]]): Merged 
   return {
     spec: toSpec(first.role, { ...entry, url: first.entry.url }),
     sources: [...new Set(listings.map(({ source }) => source))],
-    drain: listings.some((listing) => listing.entry.drain),
+    drain: listings.some(({ entry }) => entry.drain === "move")
+      ? "move"
+      : listings.some(({ entry }) => entry.drain),
     listings,
     disagreements,
     at: (key) => (authors.get(key) ?? first).at(key),

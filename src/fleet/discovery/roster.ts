@@ -129,5 +129,6 @@ export class Roster {
 
 /** A typo in one annotation must not keep a terminating pod in service. */
 function lastValid({ entry }: Listing, last: SoundListing | undefined): SoundListing | undefined {
-  return last && entry.drain === true ? { ...last, entry: { ...last.entry, drain: true } } : last;
+  const { drain } = entry;
+  return last && (drain === true || drain === "move") ? { ...last, entry: { ...last.entry, drain } } : last;
 }

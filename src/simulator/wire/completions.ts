@@ -1,13 +1,15 @@
 // Chat completions, completions, and vLLM's tokens API, which all answer with choices.
 
 import type { Job } from "../job.ts";
-import { firstTokenId, type Json, tokenIdsOf } from "../model.ts";
+import { firstTokenId, type Json } from "../model.ts";
+import type { Step } from "../steps.ts";
 import { done, errorBody, event, internalError, type Output, type Wire } from "./wire.ts";
 
 const isChat = ({ api }: Job) => api === "chat";
 const callsTool = ({ body }: Job): boolean => body.tools?.length > 0 && body.tool_choice !== "none";
 
-function finish(job: Job, { wasRecomputed }: Output) {
+function finish(job: Job, { wasRecomputed, stop }: Output) {
+  if (stop) return { finish_reason: "stop", stop_reason: stop };
   if (wasRecomputed) return { finish_reason: "stop", stop_reason: "recomputed" };
   const isStopId = !job.endsByLength && job.sampling.stop_token_ids?.includes(firstTokenId);
   const reason = job.endsByLength ? "length" : "stop";
@@ -41,20 +43,30 @@ function toolCall({ body }: Job, args: string) {
   };
 }
 
-function plain({ api, body }: Job, text: string) {
-  if (api === "tokens") return { text, token_ids: tokenIdsOf(text) };
+function plain({ api, body }: Job, text: string, ids: readonly number[]) {
+  if (api === "tokens") return { text, token_ids: ids };
   // The model is sure of every token.
   const tokens = text.match(/ \S+/g) ?? [];
   const top_logprobs = tokens.map((token) => ({ [token]: -0.01, " perhaps": -6 }));
   return { text, logprobs: body.logprobs ? { tokens, top_logprobs } : null };
 }
 
-function chunk(job: Job, delta: Json, ending: Json = { finish_reason: null }): string {
-  const content = isChat(job) ? { delta } : plain(job, delta.content ?? "");
+function chunk(job: Job, delta: Json, step?: Step, ending: Json = { finish_reason: null }): string {
+  const content = isChat(job) ? { delta } : plain(job, delta.content ?? "", step?.ids ?? []);
+  const showsIds = job.api !== "tokens" && job.body.return_token_ids;
+  // A chat reports its prompt beside the role, and a completion with its first token.
+  const prompt_token_ids = showsIds && (isChat(job) ? !step : step?.isFirst) ? job.prompt.ids() : undefined;
+  const ids = showsIds && { ...(!isChat(job) && { prompt_token_ids }), token_ids: step?.ids };
   const each = (index: number) =>
-    event({ ...envelope(job, true), choices: [{ index, logprobs: null, ...content, ...ending }] });
+    event({
+      ...envelope(job, true),
+      choices: [{ index, logprobs: null, ...content, ...ending, ...ids }],
+      prompt_token_ids: isChat(job) ? prompt_token_ids : undefined,
+    });
   return Array.from({ length: job.choices }, (_, index) => each(index)).join("");
 }
+
+const deltaOf = ({ text, isReasoning }: Step) => (isReasoning ? { reasoning: text } : { content: text });
 
 /** SGLang keeps its own members apart from OpenAI's. */
 const sglext = ({ body }: Job, { experts }: Output) =>
@@ -69,10 +81,11 @@ export const completionsWire: Wire = {
     return chunk(job, { role: "assistant", ...opening });
   },
 
-  token: (job, token) => chunk(job, callsTool(job) ? argumentDelta(token) : { content: token }),
+  token: (job, step) => chunk(job, callsTool(job) ? argumentDelta(step.text) : deltaOf(step), step),
 
   closing(job, output) {
-    const last = chunk(job, callsTool(job) ? argumentDelta('"}') : {}, {
+    const rest = output.last.text ? deltaOf(output.last) : {};
+    const last = chunk(job, callsTool(job) ? argumentDelta(`${output.last.text}"}`) : rest, output.last, {
       ...finish(job, output),
       routed_experts: job.api === "tokens" ? output.experts : undefined,
     });
@@ -90,7 +103,7 @@ export const completionsWire: Wire = {
     const choices = Array.from({ length: job.choices }, (_, index) => ({
       index,
       logprobs: null,
-      ...(isChat(job) ? { message } : plain(job, text)),
+      ...(isChat(job) ? { message } : plain(job, text, output.ids)),
       ...finish(job, output),
       routed_experts: sglext(job, output) ? undefined : output.experts,
     }));

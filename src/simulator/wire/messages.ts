@@ -26,7 +26,8 @@ export const messagesWire: Wire = {
         usage: { input_tokens: job.prompt.tokens, output_tokens: 0 },
       },
     }) + namedEvent("content_block_start", { index: 0, content_block: { type: "text", text: "" } }),
-  token: (_job, text) => namedEvent("content_block_delta", { index: 0, delta: { type: "text_delta", text } }),
+  token: (_job, { text }) =>
+    namedEvent("content_block_delta", { index: 0, delta: { type: "text_delta", text } }),
   closing: (job, output) =>
     namedEvent("content_block_stop", { index: 0 }) +
     namedEvent("message_delta", { delta: stop(job, output), usage: usage(job, output) }) +

@@ -33,7 +33,7 @@ export const responsesWire: Wire = {
   first: () =>
     namedEvent("response.output_item.added", { output_index: 0, item: item([]) }) +
     namedEvent("response.content_part.added", { ...place, part: part("") }),
-  token: (_job, delta) => namedEvent("response.output_text.delta", { ...place, delta }),
+  token: (_job, { text: delta }) => namedEvent("response.output_text.delta", { ...place, delta }),
   closing: (job, output) => namedEvent("response.completed", { response: response(job, output) }),
   whole: response,
   // It just ends.

@@ -2,10 +2,16 @@
 
 import type { Job, Refusal } from "../job.ts";
 import type { Json } from "../model.ts";
+import type { Step } from "../steps.ts";
 
 /** A finished generation. */
 export interface Output {
   readonly text: string;
+  readonly ids: readonly number[];
+  /** What a stream has yet to send. */
+  readonly last: Step;
+  /** The stop string that ended it. */
+  readonly stop: string | undefined;
   readonly length: number;
   readonly cachedTokens: number;
   readonly writtenTokens: number;
@@ -21,7 +27,7 @@ export interface Wire {
   opening?(job: Job): string;
   /** What goes out with the first token, ahead of it. */
   first?(job: Job): string;
-  token(job: Job, token: string, textSoFar: string): string;
+  token(job: Job, step: Step, textSoFar: string): string;
   closing(job: Job, output: Output): string;
   whole(job: Job, output: Output): Json;
   /** How a stream ends when the engine fails. */

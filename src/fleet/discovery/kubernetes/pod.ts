@@ -66,7 +66,7 @@ export function listingOf(pod: Pod, role: EngineRole, defaultName: string): List
   const entry = {
     name: defaultName.length <= longestName ? defaultName : undefined,
     ...settings,
-    ...(isOutOfService(pod) && { drain: true }),
+    ...drainOf(pod, settings.drain),
     remote_hosts: remote_hosts?.split(","),
     url: `http://${hostAndPort(podIP, port)}`,
   };
@@ -79,8 +79,9 @@ function declaredPort({ spec }: Pod): number {
   return http?.containerPort ?? vllmPort;
 }
 
-/** As a Service would, we send nothing new to a pod that is terminating or not ready. */
-function isOutOfService({ metadata, status }: Pod): boolean {
+/** As a Service would, we send nothing new to a pod that is not ready. A terminating one loses its streams too. */
+function drainOf({ metadata, status }: Pod, annotated: string | undefined) {
+  if (metadata.deletionTimestamp) return { drain: "move" };
   const isUnready = status.conditions?.some((each) => each.type === "Ready" && each.status === "False");
-  return Boolean(metadata.deletionTimestamp || isUnready);
+  return isUnready && annotated !== "move" ? { drain: true } : undefined;
 }
