@@ -118,4 +118,4 @@ export const notStreamed = { stream: false, stream_options: undefined };
 
 /** As an engine reads a flag that the proxy has not checked. */
 export const isTrue = (value: unknown): boolean =>
-  ["true", "1", "yes", "on"].includes(String(value).toLowerCase());
+  typeof value !== "object" && ["true", "1", "yes", "on"].includes(String(value).toLowerCase());

@@ -20,7 +20,8 @@ export const samplingOf = (body: BodyIndex, { samplingAt }: ChoicesLayout): Body
 export const samplingEdits = (body: BodyIndex, layout: ChoicesLayout, edits: Edits): Edits =>
   layout.samplingAt ? { [layout.samplingAt]: samplingOf(body, layout).edited(edits) } : edits;
 
-export const isGreedy = (sampling: BodyIndex): boolean => Number(sampling.value("temperature") ?? 1) === 0;
+export const isGreedy = (sampling: BodyIndex): boolean =>
+  Number(sampling.raw("temperature")?.toString("latin1", 0, 32)) === 0;
 
 /** As written, because it may have 64 bits. To vLLM, -1 means none. */
 export function seedOf(sampling: BodyIndex): string | undefined {

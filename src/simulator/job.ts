@@ -26,6 +26,7 @@ export type Api = (typeof apiAt)[keyof typeof apiAt];
 export interface Job {
   /** The engine's request id, without its random suffix. */
   readonly id: string;
+  readonly created: number;
   readonly api: Api;
   readonly role: "prefill" | "decode";
   readonly model: string;
@@ -97,6 +98,7 @@ export function readJob(api: Api, headers: IncomingHttpHeaders, body: Json, engi
   const isList = Array.isArray(listed) && typeof listed[0] !== "number";
   return {
     id: idOf(api, headers, body),
+    created: Math.floor(Date.now() / 1000),
     api,
     role: engine.role,
     model: body.model ?? engine.baseModel,

@@ -100,6 +100,14 @@ describe.concurrent("a stream that loses its engine", () => {
     expect(stack.prefills.map(({ legs }) => legs.length).sort()).toEqual([0, 2]);
   });
 
+  test("goes on again if the next engine fails before it has said anything", async ({ start }) => {
+    const stack = await start({ decodes: 3 });
+    const faults = [breakAt(3), { cutAfterBytes: 300 }];
+    for (const engine of stack.decodes) engine.misbehave = () => faults.shift();
+    expect((await stack.ask(chat("Hi", streamed))).text).toBe(answerTo(chat("Hi")));
+    expect(stack.decodes.map(({ legs }) => legs.length)).toEqual([1, 1, 1]);
+  });
+
   test("is given up after three engines, since it may be what breaks them", async ({ start }) => {
     const stack = await start({ decodes: 5 });
     failNext(stack, breakAt(2), 5);

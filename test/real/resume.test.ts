@@ -20,7 +20,7 @@ describe.each(["nixl", "mooncake"])("real vLLM with %s", (connector) => {
     for (const name of ["prefill", "first", "second"])
       fleet[name] = await realEngine(connector, name === "prefill" ? "prefill" : "decode");
     const engines = Object.values(fleet);
-    const flags = engines.flatMap(({ flags }) => flags);
+    const flags = Object.entries(fleet).flatMap(([name, { flags }]) => [...flags, `name=${name}`]);
     fleet.proxy = await startProxy(["--connector", connector, "--admin-port", "0", ...flags]);
     await Promise.all(engines.map((engine) => engine.start()));
     await until(async () => (await fleet.proxy.metric("engine_up")) === 3, "three engines", 60_000);
@@ -28,8 +28,6 @@ describe.each(["nixl", "mooncake"])("real vLLM with %s", (connector) => {
   afterAll(() => Promise.all(Object.values(fleet).map((each) => each.kill())));
 
   const alone = (body, path) => ask(fleet.prefill.url, body, { path });
-  const servingOf = (headers) =>
-    [fleet.first, fleet.second].find(({ url }) => url.endsWith(headers["x-pd-decode"]));
   const resumes = (result) => fleet.proxy.metric("resumes_total", `result="${result}"`);
   function setDrain({ url }, drain) {
     const admin = fleet.proxy.log().find(({ msg }) => msg === "admin listening");
@@ -87,7 +85,7 @@ describe.each(["nixl", "mooncake"])("real vLLM with %s", (connector) => {
   ])("%s reads the same when it is moved", async (_, path, body) => {
     const before = await resumes("moved");
     const stream = await open(fleet.proxy.url, body, { path });
-    const engine = servingOf(stream.headers);
+    const engine = fleet[stream.headers["x-pd-decode"]];
     await setDrain(engine, "move");
     const reply = await read(stream);
     await setDrain(engine, false);

@@ -1,10 +1,9 @@
 // Keeps a caller's stream going on other engines when its own fails, stalls or is drained.
 
-import { type Chunk, chunksIn, doneEvent } from "../../api/chunks.ts";
+import { doneEvent } from "../../api/chunks.ts";
 import { asksForIds, continuationOf, limitOf, whyNoContinuation } from "../../api/continuation.ts";
-import { isTrue } from "../../api/fields.ts";
 import type { GenerationSpec } from "../../api/generation.ts";
-import { type ChoicesLayout, samplingOf } from "../../api/sampling.ts";
+import type { ChoicesLayout } from "../../api/sampling.ts";
 import { Fault } from "../../faults/fault.ts";
 import { Body } from "../../request/body.ts";
 import type { Request } from "../../request/request.ts";
@@ -13,16 +12,16 @@ import { Generation, type Hints } from "../generation.ts";
 import type { Plan, Upstream } from "../plan.ts";
 import { detokenizer } from "./detokenize.ts";
 import { Journal } from "./journal.ts";
-import { type Detokenize, findSeam, type Seam, type SeamRules, whyMisjoined } from "./seam.ts";
+import { findSeam, seamRulesOf, whyMisjoined } from "./seam.ts";
 import { Segment } from "./segment.ts";
 import { SegmentSink } from "./segment-sink.ts";
-import { isTelling, ownEvent, promptIdsIn, type StreamFacts, splice, usageEvent } from "./splice.ts";
+import { isTelling, ownEvent, type StreamFacts, splice, usageEvent } from "./splice.ts";
 
 const noRoom = "the proxy had no room to keep its prompt (--max-resume-bytes)";
 // A token takes at least one byte of the body, and its id at most this many in the event that reports the prompt.
 const mostBytesPerId = 8;
-// A stream that was between two safe points is looked at again after this long.
-const moveAgainMs = 200;
+// A move is tried again soon if the stream was between two seams, and later if the next engine failed.
+const [soonMs, laterMs] = [200, 5000];
 
 export async function streamResumably(
   request: Request,
@@ -57,10 +56,13 @@ function notResumed(request: Request, failure: Failure, reason: string): Failure
   return { ...failure, fault: new Fault(fault.code, message) };
 }
 
-/** Why a stream has no continuation. `mayPass` means that a later token could do. */
+/** Why a stream has no continuation. */
 interface Obstacle {
   readonly reason: string;
-  readonly mayPass?: boolean;
+  /** Absent where it will not pass. */
+  readonly passesInMs?: number;
+  /** Set where a continuation's own engine failed, so that another could do. */
+  readonly failed?: Generation;
 }
 
 class ResumableStream {
@@ -105,7 +107,8 @@ class ResumableStream {
           continue;
         }
         if (!ending || !this.#journal.hasStarted || !isEnginesFault(ending) || request.stopped) return ending;
-        const obstacle = await this.#continue(true);
+        let obstacle = await this.#continue(this.#segment.generation, "resume");
+        while (obstacle?.failed) obstacle = await this.#continue(obstacle.failed, "resume");
         if (obstacle) return notResumed(request, ending, obstacle.reason);
         metrics.resumes.inc({ result: "resumed" });
         if (this.#hasOwnEnding) return undefined;
@@ -121,9 +124,9 @@ class ResumableStream {
     const { clock, metrics } = this.#request.services;
     const old = this.#segment;
     old.sink.hold();
-    const obstacle = await this.#continue(false);
+    const obstacle = await this.#continue(old.generation, "move");
     if (obstacle) {
-      this.#mayMoveAt = obstacle.mayPass ? clock.now() + moveAgainMs : Number.POSITIVE_INFINITY;
+      this.#mayMoveAt = clock.now() + (obstacle.passesInMs ?? Number.POSITIVE_INFINITY);
       old.sink.release();
     } else {
       old.request.cancel();
@@ -131,9 +134,8 @@ class ResumableStream {
     }
   }
 
-  async #continue(hasFailed: boolean): Promise<Obstacle | undefined> {
+  async #continue(generation: Generation, aim: "resume" | "move"): Promise<Obstacle | undefined> {
     const [request, journal, layout] = [this.#request, this.#journal, this.#layout];
-    const { generation } = this.#segment;
     if (journal.isLost) return { reason: noRoom };
     const body = journal.readBody();
     const promptJson =
@@ -151,7 +153,7 @@ class ResumableStream {
     if ((facts.cacheUsage?.promptTokens ?? facts.promptTokens) !== facts.promptTokens)
       return { reason: "its two engines made different prompts, so its text may be wrong" };
     const end = (event: string) => {
-      if (!hasFailed) return { reason: "it is about to end" };
+      if (aim === "move") return { reason: "it is about to end" };
       const hasUsage = body.object("stream_options")?.value("include_usage") === true;
       request.sink.end(
         journal.record(event) + (hasUsage ? usageEvent(facts, journal.ids.length) : "") + doneEvent,
@@ -161,21 +163,14 @@ class ResumableStream {
     };
     if (journal.isFinished) return end("");
     if (journal.hasToolCall) return { reason: "part of a tool call had been sent" };
-    if (hasFailed && !generation.allowsResume()) return { reason: "it has failed on too many engines" };
+    if (aim === "resume" && !generation.allowsResume())
+      return { reason: "it has failed on too many engines" };
 
-    const stops = this.#spec.stops ?? [];
-    const sampling = samplingOf(body, layout);
-    const showsStop = isTrue(sampling.value("include_stop_str_in_output"));
-    const rules: SeamRules = {
-      promptIds,
-      stops,
-      heldBack: showsStop ? 0 : Math.max(0, ...stops.map((stop) => [...stop].length - 1)),
-      showsTokens: asksForIds(body, layout) || isTrue(body.value("logprobs")),
-    };
+    const rules = seamRulesOf(body, layout, this.#spec.stops);
     const upstreams = generation.upstreams.filter(givesIds);
     const detokenize = detokenizer(request, upstreams, generation.answerer);
-    const seam = await findSeam(journal, rules, detokenize);
-    if (typeof seam === "string") return { reason: seam, mayPass: true };
+    const seam = await findSeam(journal, promptIds, rules, detokenize);
+    if (typeof seam === "string") return { reason: seam, passesInMs: soonMs };
     const { made, unsent } = seam;
     if (made >= (limitOf(body, layout) ?? Number.POSITIVE_INFINITY))
       return end(ownEvent(facts, journal.channel, unsent, "length"));
@@ -189,12 +184,21 @@ class ResumableStream {
       generation.continuedBy(child, spec, upstreams),
     );
     // A stream that ends by itself meanwhile needs no move.
-    if (!hasFailed)
+    if (aim === "move")
       this.#segment.result.then(
         (failure) => failure || this.#segment === next || next.request.cancel(),
         () => {},
       );
-    const reason = await this.#whyUnsound(next, seam, ids, detokenize);
+    const opening = await next.opening((chunk) => !seam.before || isTelling(chunk));
+    if (!Array.isArray(opening)) {
+      const reason = `its continuation failed too: ${opening?.summary.replace(/\.$/, "") ?? "it gave no token"}`;
+      const failed = opening && isEnginesFault(opening) ? next.generation : undefined;
+      return { reason, failed, passesInMs: opening?.kind === "refused" ? undefined : laterMs };
+    }
+    const reason =
+      layout.idsAt === "token_ids" || next.hasReported(ids, opening)
+        ? await whyMisjoined(seam, opening, { channel: journal.channel, stops: rules.stops }, detokenize)
+        : "the next engine did not take the prompt as token ids";
     if (reason) {
       next.request.cancel();
       return { reason };
@@ -206,38 +210,5 @@ class ResumableStream {
     sink.release();
     request.log.note({ resumed_at_token: made });
     return undefined;
-  }
-
-  /** Waits for the first thing that a continuation would tell the caller, and checks it. */
-  async #whyUnsound(
-    next: Segment,
-    seam: Seam,
-    ids: Buffer,
-    detokenize: Detokenize,
-  ): Promise<string | undefined> {
-    const opening: Chunk[] = [];
-    const { promise: opened, resolve } = Promise.withResolvers<"opened">();
-    next.sink.onHeld = (events) => {
-      for (const chunk of chunksIn(events)) {
-        opening.push(chunk);
-        if (seam.before && !isTelling(chunk)) continue;
-        next.sink.onHeld = undefined;
-        resolve("opened");
-        return false;
-      }
-      return true;
-    };
-    const first = await Promise.race([opened, next.result]);
-    if (first !== "opened")
-      return `its continuation failed too: ${first?.summary.replace(/\.$/, "") ?? "it gave no token"}`;
-    // An engine that ignores the ids, as vLLM does beside an image, starts the answer again.
-    const reported = Buffer.concat(
-      next.sink.promptIds ?? [Buffer.from(JSON.stringify(promptIdsIn(opening[0]) ?? null))],
-    );
-    next.sink.promptIds = undefined;
-    if (this.#layout.idsAt !== "token_ids" && !reported.equals(ids))
-      return "the next engine did not take the prompt as token ids";
-    const stream = { channel: this.#journal.channel, stops: this.#spec.stops ?? [] };
-    return whyMisjoined(seam, opening, stream, detokenize);
   }
 }

@@ -1,14 +1,17 @@
 // A seam is the place in an answer where one engine's tokens end and the next one's begin. An engine's own
 // detokenizer must show that the text on both sides of it is what the caller got, and gets.
 
+import type { BodyIndex } from "../../api/body-index.ts";
 import type { Chunk } from "../../api/chunks.ts";
+import { asksForIds } from "../../api/continuation.ts";
+import { isTrue } from "../../api/fields.ts";
+import { type ChoicesLayout, samplingOf } from "../../api/sampling.ts";
 import type { Channel, Journal } from "./journal.ts";
 
 /** Gives nothing if no engine answers. */
 export type Detokenize = (ids: readonly number[]) => Promise<string | undefined>;
 
 export interface SeamRules {
-  readonly promptIds: readonly number[];
   readonly stops: readonly string[];
   /** How many characters an engine keeps back, in case they begin a stop string. */
   readonly heldBack: number;
@@ -34,23 +37,30 @@ const cutCharacter = "\uFFFD";
 // A special token, or a parser's marker such as </think>.
 const markers = /^(?:\s*(?:<[^<>]+>|\[\/?\w+\]))+\s*/;
 
-export const noDetokenizer = "no engine answered at /detokenize";
+const noDetokenizer = "no engine answered at /detokenize";
 
 /** Whether a stop string could begin in this text and end after it, where no engine would see it whole. */
 const opensStop = (text: string, stops: readonly string[]) =>
-  stops.some((stop) =>
-    Array.from(stop, (_, at) => [...stop].slice(0, at).join("")).some(
-      (start) => start && text.endsWith(start),
-    ),
-  );
+  stops.some((stop) => stop.split("").some((_, at) => at > 0 && text.endsWith(stop.slice(0, at))));
+
+export function seamRulesOf(
+  body: BodyIndex,
+  layout: ChoicesLayout,
+  stops: readonly string[] = [],
+): SeamRules {
+  const showsStop = isTrue(samplingOf(body, layout).value("include_stop_str_in_output"));
+  const longest = stops.reduce((most, stop) => Math.max(most, [...stop].length), 1);
+  const showsTokens = asksForIds(body, layout) || isTrue(body.value("logprobs"));
+  return { stops, heldBack: showsStop ? 0 : longest - 1, showsTokens };
+}
 
 /** A string says why there is none. Tokens whose text the caller has not seen may be taken back. */
 export async function findSeam(
   journal: Journal,
-  rules: SeamRules,
+  promptIds: readonly number[],
+  { stops, heldBack, showsTokens }: SeamRules,
   detokenize: Detokenize,
 ): Promise<Seam | string> {
-  const { promptIds, stops, heldBack, showsTokens } = rules;
   if (!journal.isTextual)
     return stops.length > 0
       ? "its stop strings cannot be checked without text"

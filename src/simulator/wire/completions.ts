@@ -22,7 +22,7 @@ function finish(job: Job, { wasRecomputed, stop }: Output) {
 function envelope(job: Job, isChunk: boolean) {
   if (job.api === "tokens") return { request_id: job.id };
   const object = isChat(job) ? `chat.completion${isChunk ? ".chunk" : ""}` : "text_completion";
-  return { id: job.id, object, created: Math.floor(Date.now() / 1000), model: job.model };
+  return { id: job.id, object, created: job.created, model: job.model };
 }
 
 function usage({ prompt, choices }: Job, { length, cachedTokens, writtenTokens }: Output) {
