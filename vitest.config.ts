@@ -5,7 +5,7 @@ const minutes = 60_000;
 const simulated = { maxWorkers: 3, isolate: false, testTimeout: 0.5 * minutes };
 const slowSuites = [
   "test/doctor/{fleet,links,busy-links}.test.ts",
-  "test/exchange/{cuts,holds,outages}.test.ts",
+  "test/exchange/{holds,outages}.test.ts",
   "test/fleet/stalls.test.ts",
   "test/cli/log-output.test.ts",
   "test/discovery/replacement.test.ts",
@@ -20,6 +20,7 @@ export default defineConfig({
           include: ["test/**/*.test.ts"],
           exclude: [
             "test/{real,package,kubernetes,python,network,deploy,balancer,browser,monitoring}/**",
+            "test/exchange/cuts.test.ts",
             ...slowSuites,
           ],
           ...simulated,
@@ -47,6 +48,8 @@ export default defineConfig({
           hookTimeout: 2 * minutes,
         },
       },
+      // It keeps every core busy, so it would upset the timing of tests beside it.
+      { test: { name: "cuts", include: ["test/exchange/cuts.test.ts"] } },
       { test: { name: "python", include: ["test/python/*.test.ts"], testTimeout: minutes } },
       { test: { name: "kubernetes", include: ["test/kubernetes/*.test.ts"], testTimeout: 5 * minutes } },
       { test: { name: "compose", include: ["test/deploy/*.test.ts"], testTimeout: minutes } },

@@ -33,6 +33,7 @@ export class Generation {
   #latest: Attempt | undefined;
   #plannedAt: number;
   #outageMs = 0;
+  #isContinuation = false;
 
   constructor(request: Request, plan: Plan, upstreams: readonly Upstream[], { near, onPlaced }: Hints) {
     this.#request = request;
@@ -71,6 +72,7 @@ export class Generation {
   continuedBy(request: Request, spec: GenerationSpec, upstreams: readonly Upstream[]): Generation {
     const plan = { ...this.#plan, spec, upstreams: () => upstreams };
     const next = new Generation(request, plan, upstreams, { near: this.#latest?.lease.prefill });
+    next.#isContinuation = true;
     next.#failover.inherit(this.#failover);
     if (this.answerer) next.#failover.shun(this.answerer);
     return next;
@@ -115,6 +117,8 @@ export class Generation {
       // The pool that it waited in may have lost its engines, while another has some.
       const canServe = ({ pool, demand, only }: Upstream) => !only && pool.placer.forecast(demand);
       if (hasNewPool || this.#candidates().some(canServe)) return true;
+      // A caller is better told that its stream has broken than left with half of it for minutes.
+      if (this.#isContinuation) return false;
       const waitedMs = await waitForEngine(request, this.upstreams, this.#outageMs);
       this.#outageMs += waitedMs ?? 0;
       return waitedMs !== undefined;

@@ -9,7 +9,7 @@ import { seenIn, streamed } from "../support/streams.ts";
 const callers = 8;
 const limit = 6;
 
-test.for([
+test.concurrent.for([
   [chatPath, inBytes, streamed, "resumes"],
   [chatPath, inBytes, { ...streamed, stream_interval: 2, stop: "END" }, "resumes"],
   [chatPath, withReasoning, streamed, "resumes"],
@@ -20,7 +20,7 @@ test.for([
   ["/generate", "Hi", { stream: true }, "fails"],
 ])(
   "%s of %s with %j, cut at every byte, %s",
-  { timeout: 120_000 },
+  { timeout: 180_000 },
   async ([path, prompt, fields, fate], { start }) => {
     const stack = await start({ decodes: 2, connector: path === "/generate" ? "sglang" : "nixl" });
     const body = requestTo[path](prompt, { limit, ...fields });
@@ -39,7 +39,9 @@ test.for([
       for (let cut = length++; cut < longest; cut = length++) {
         cuts.set(String(cut), cut);
         const reply = await stack.ask(body, { path, headers: { "x-session-id": String(cut) } });
-        if (fate === "resumes") expect(seenIn(reply), `cut at ${cut}`).toEqual(seenIn(unbroken));
+        // So many cuts before the first token use up the retry budget.
+        if (reply.status === 502) expect(reply.error.message).not.toContain("resumed");
+        else if (fate === "resumes") expect(seenIn(reply), `cut at ${cut}`).toEqual(seenIn(unbroken));
         else if (reply.isComplete) expect(reply.text, `cut at ${cut}`).toBe(answerTo(body, limit));
         else {
           expect(reply.raw, `cut at ${cut}`).toContain("was not resumed, because");

@@ -119,6 +119,7 @@ export async function whyMisjoined(
       ((isSameChannel || shownIn === "content") && afterMarkers?.startsWith(shown.trimStart()))
     : ids.length <= 1 ||
       afterMarkers !== undefined ||
-      [cutCharacter, ...stops].some((end) => added.startsWith(end));
+      added.endsWith(cutCharacter) ||
+      stops.some((stop) => added.startsWith(stop));
   return isSound ? undefined : "the next engine's first text did not follow from its tokens";
 }
