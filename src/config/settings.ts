@@ -87,7 +87,7 @@ export const proxySettings = {
     "160MiB",
     "Total of the bodies, and separately of the replies, past which reading waits",
   ),
-  max_resume_bytes: withDefault(size(1024, 0), "128MiB", "Total that streams keep so as to be resumed, or 0"),
+  max_resume_bytes: withDefault(size(1024, 0), "64MiB", "Total that streams keep so as to be resumed, or 0"),
   max_in_flight: withDefault(count(1), "10000", "Requests at the engines at once"),
   max_queued: withDefault(count(0), "20000", "Requests waiting for a place in flight or an engine"),
   max_detached_legs: withDefault(count(1), "256", "Legs with no caller at which other engines are preferred"),

@@ -70,7 +70,10 @@ test("against the demo, the metrics pass promtool and every query of the dashboa
   const failing = await own(startEngine({ connector: "nixl", role: "decode" }));
   failing.misbehave = () => replyWith(503, {});
   await demo.post({ role: "decode", url: failing.url, name: "failing" });
-  await until(async () => (await ask(demo.url, chat("Hi", { n: 2 }))) && demo.metric("leg_failures_total"));
+  await until(
+    async () =>
+      (await ask(demo.url, chat("Hi", { prompt_logprobs: 0 }))) && demo.metric("leg_failures_total"),
+  );
 
   const queries = JSON.parse(read("dashboard.json")).panels.flatMap(({ targets }) =>
     targets.map(({ expr }) => expr.replaceAll("$instance", ".*").replaceAll("$__rate_interval", "1m")),

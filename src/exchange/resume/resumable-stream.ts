@@ -20,6 +20,8 @@ import { isTelling, ownEvent, type StreamFacts, splice, usageEvent } from "./spl
 const noRoom = "the proxy had no room to keep its prompt (--max-resume-bytes)";
 // A token takes at least one byte of the body, and its id at most this many in the event that reports the prompt.
 const mostBytesPerId = 8;
+// The ids of a text take about one and a half times its size. Those that there is no room for are not asked for.
+const keptPerByte = 2.5;
 // A move is tried again soon if the stream was between two seams, and later if the next engine failed.
 const [soonMs, laterMs] = [200, 5000];
 
@@ -35,7 +37,7 @@ export async function streamResumably(
   const obstacle =
     (!upstreams.some(givesIds) && "its engines give no token ids") ||
     whyNoContinuation(index, plan.spec as GenerationSpec) ||
-    ((!journalBudget.hasRoom(length) || length * mostBytesPerId > maxReplyBytes) && noRoom);
+    ((!journalBudget.hasRoom(length * keptPerByte) || length * mostBytesPerId > maxReplyBytes) && noRoom);
   if (!obstacle) return new ResumableStream(request, plan, upstreams, hints).run();
   return new Generation(request, plan, upstreams, hints)
     .run()
