@@ -19,7 +19,7 @@ export default defineConfig({
           name: "simulated",
           include: ["test/**/*.test.ts"],
           exclude: [
-            "test/{real,package,kubernetes,python,network,deploy,balancer,browser,monitoring}/**",
+            "test/{real,engines,package,kubernetes,python,network,deploy,balancer,browser,monitoring}/**",
             "test/exchange/cuts.test.ts",
             ...slowSuites,
           ],

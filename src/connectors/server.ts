@@ -4,6 +4,7 @@ import type { BodyIndex, Edits } from "../api/body-index.ts";
 import { withTokenIds } from "../api/continuation.ts";
 import type { GenerationApi, LegContent } from "../api/generation.ts";
 import { vllmApis } from "../api/routes/registry.ts";
+import { type TokenIdSupport, vllmTokenIds } from "./token-ids.ts";
 
 export interface EngineServer {
   readonly apis: readonly GenerationApi[];
@@ -11,8 +12,7 @@ export interface EngineServer {
   readonly paramsAt: "kv_transfer_params" | "top level";
   /** Which engine's reply has the true count of cached tokens. */
   readonly cacheUsageFrom: "prefill" | "decode";
-  /** Whether its streams report their token ids, and it takes those as a prompt. */
-  readonly givesTokenIds: boolean;
+  readonly tokenIds: TokenIdSupport;
   /** A `stop_reason` with which an engine ends an answer that is not complete. */
   readonly cutShort?: { readonly stopReason: string; readonly message: string };
   /** The changes that make a leg of the caller's body. */
@@ -27,11 +27,14 @@ export const vllm: EngineServer = {
   apis: vllmApis,
   paramsAt: "kv_transfer_params",
   cacheUsageFrom: "prefill",
-  givesTokenIds: true,
-  edits(api, body, leg) {
-    const edits = api.edits(body, leg);
-    return api.layout ? withTokenIds(edits, api.layout, leg) : edits;
-  },
+  tokenIds: vllmTokenIds,
+  edits: (api, body, leg) => api.edits(body, leg),
   slowestHealthMs: () => 0,
   listedName: (model) => model,
 };
+
+/** All the changes that make a leg of the caller's body. */
+export function legEdits(server: EngineServer, api: GenerationApi, body: BodyIndex, leg: LegContent): Edits {
+  const edits = server.edits(api, body, leg);
+  return api.layout && server.tokenIds.apis.includes(api) ? withTokenIds(edits, api.layout, leg) : edits;
+}

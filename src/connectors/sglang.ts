@@ -14,6 +14,7 @@ import { host, type Kind } from "./params/kinds.ts";
 import type { Params } from "./params/parse.ts";
 import { pathOf, required } from "./params/table.ts";
 import type { Peer, PeerEngine } from "./peer.ts";
+import { sglangTokenIds } from "./token-ids.ts";
 import { unsafeRoute } from "./unsplittable.ts";
 
 // The engines take this host to mean "skip the transfer".
@@ -89,8 +90,7 @@ export const sglang: Connector = {
     apis: sglangApis,
     paramsAt: "top level",
     cacheUsageFrom: "decode",
-    // It refuses return_token_ids on a chat stream.
-    givesTokenIds: false,
+    tokenIds: sglangTokenIds,
     // A prefill engine stops after one token by itself, so it is sent the caller's whole request.
     edits: (api, body, leg) => ({
       ...api.edits(body, { ...leg, kind: "answer", params: undefined }),

@@ -4,6 +4,7 @@ import type { BodyIndex, Edits } from "../api/body-index.ts";
 import type { GenerationSpec, LegContent } from "../api/generation.ts";
 import type { PrefillReply } from "../api/replies.ts";
 import type { Peers } from "../connectors/peer.ts";
+import { legEdits } from "../connectors/server.ts";
 import { stopIdsFor } from "../connectors/versions.ts";
 import type { Rank, RankId } from "../fleet/engine.ts";
 import type { Body } from "../request/body.ts";
@@ -95,7 +96,7 @@ export class SplitAttempt extends Attempt implements Peers {
     // A prefill engine must refuse a bad stop id, before a fragile decode engine does.
     const showsStopIds = kind === "prefill" && kv.fragile && this.spec.hasStopIds;
     const isIdSecret = kv.match.by === "request id" && kv.match.newId;
-    return server.edits(this.spec.api, index, {
+    return legEdits(server, this.spec.api, index, {
       kind,
       params,
       requestId: this.requestIdOf(kind),

@@ -35,7 +35,7 @@ export async function streamResumably(
   const { index } = request.body as Body;
   const { length } = index.bytes;
   const obstacle =
-    (!upstreams.some(givesIds) && "its engines give no token ids") ||
+    (givingIds(upstreams, plan.spec as GenerationSpec).length === 0 && "its engines give no token ids") ||
     whyNoContinuation(index, plan.spec as GenerationSpec) ||
     ((!journalBudget.hasRoom(length * keptPerByte) || length * mostBytesPerId > maxReplyBytes) && noRoom);
   if (!obstacle) return new ResumableStream(request, plan, upstreams, hints).run();
@@ -44,7 +44,8 @@ export async function streamResumably(
     .then((failure) => (failure && request.isCommitted ? notResumed(request, failure, obstacle) : failure));
 }
 
-const givesIds = ({ pool }: Upstream) => pool.connector.server.givesTokenIds;
+const givingIds = (upstreams: readonly Upstream[], { api }: GenerationSpec) =>
+  upstreams.filter(({ pool }) => pool.connector.server.tokenIds.apis.includes(api));
 
 const isEnginesFault = ({ kind, isWrong }: Failure) =>
   !isWrong && (kind === "broken" || kind === "lost" || kind === "timeout");
@@ -169,7 +170,7 @@ class ResumableStream {
       return { reason: "it has failed on too many engines" };
 
     const rules = seamRulesOf(body, layout, this.#spec.stops);
-    const upstreams = generation.upstreams.filter(givesIds);
+    const upstreams = givingIds(generation.upstreams, this.#spec);
     const detokenize = detokenizer(request, upstreams, generation.answerer);
     const seam = await findSeam(journal, promptIds, rules, detokenize);
     if (typeof seam === "string") return { reason: seam, passesInMs: soonMs };
