@@ -29,6 +29,7 @@ const membersOf = (bytes: Buffer, name?: string) => scan(bytes, bytes.length, na
 
 /** A JSON object whose members are located but not parsed. Of duplicates the last counts, as in Python. */
 export class BodyIndex {
+  static readonly empty = new BodyIndex(Buffer.from("{}"));
   readonly bytes: Buffer;
   readonly members: readonly Member[];
   readonly #byKey = new Map<string, Member>();
@@ -54,7 +55,7 @@ export class BodyIndex {
   /** The same bytes, read and sent as if they had these values. `member` still locates the body's own. */
   with(values: Edits): BodyIndex {
     const index = new BodyIndex(this.bytes, this.members);
-    index.#overlay = new BodyIndex(new BodyIndex(Buffer.from("{}")).edited(values));
+    index.#overlay = new BodyIndex(BodyIndex.empty.edited(values));
     return index;
   }
 

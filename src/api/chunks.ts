@@ -1,6 +1,8 @@
 // The chunks of a stream of choices, parsed. Only streams that are joined or merged pay for that.
 
 import type { Usage } from "./dialect.ts";
+import { parseJson } from "./parse-json.ts";
+import { objectDataIn } from "./replies.ts";
 
 export interface Delta {
   role?: string | undefined;
@@ -34,15 +36,8 @@ export interface Chunk {
 export const doneEvent = "data: [DONE]\n\n";
 
 /** `events` are whole, and in latin1. One that is not JSON gives a chunk with nothing in it. */
-export function chunksIn(events: string): Chunk[] {
-  return Array.from(events.matchAll(/^data: ?(\{[^\r\n]*)/gm), ([, data = ""]) => {
-    try {
-      return JSON.parse(Buffer.from(data, "latin1").toString());
-    } catch {
-      return {};
-    }
-  });
-}
+export const chunksIn = (events: string): Chunk[] =>
+  objectDataIn(events).map((json) => (parseJson(json.toString()) ?? {}) as Chunk);
 
 export const eventOf = (chunk: Chunk): string =>
   Buffer.from(`data: ${JSON.stringify(chunk)}\n\n`).toString("latin1");

@@ -4,7 +4,7 @@
 import { BodyIndex, type Edits } from "./body-index.ts";
 import { isTrue } from "./fields.ts";
 import type { GenerationSpec, LegContent } from "./generation.ts";
-import { type ChoicesLayout, isGreedy, samplingEdits, samplingOf, seedOf } from "./sampling.ts";
+import { type ChoicesLayout, choicesOf, isGreedy, samplingEdits, samplingOf, seedOf } from "./sampling.ts";
 
 const grammar = "it follows a grammar, which would start again";
 const penalties = "its penalties would forget the earlier output";
@@ -13,15 +13,23 @@ const wholeOutput = "it asks for outputs that cannot be joined";
 const media = "its prompt is more than token ids";
 
 /** The members that rule a continuation out, when they are set to anything but null, false, 0 or empty. */
-const obstacles = Object.entries({
+export type Obstacles = readonly (readonly [member: string, reason: string])[];
+
+const common = {
+  presence_penalty: penalties,
+  frequency_penalty: penalties,
+  echo: wholeOutput,
+  return_routed_experts: wholeOutput,
+};
+
+export const vllmObstacles: Obstacles = Object.entries({
+  ...common,
   structured_outputs: grammar,
   structural_tag: grammar,
   guided_json: grammar,
   guided_regex: grammar,
   guided_choice: grammar,
   guided_grammar: grammar,
-  presence_penalty: penalties,
-  frequency_penalty: penalties,
   bad_words: history,
   logits_processors: history,
   thinking_token_budget: history,
@@ -29,24 +37,38 @@ const obstacles = Object.entries({
   vllm_xargs: history,
   extra_args: history,
   use_beam_search: history,
-  echo: wholeOutput,
-  return_routed_experts: wholeOutput,
   prompt_embeds: media,
   mm_payload: media,
   features: media,
   content_parts: media,
 });
 
+export const sglangObstacles: Obstacles = Object.entries({
+  ...common,
+  json_schema: grammar,
+  regex: grammar,
+  ebnf: grammar,
+  // Unlike vLLM's, it counts the output only.
+  repetition_penalty: penalties,
+  stop_regex: history,
+  custom_logit_processor: history,
+  session_params: history,
+  watermark: history,
+  return_hidden_states: wholeOutput,
+});
+
 const isSet = (json: Buffer | undefined) =>
   json !== undefined && !/^(false|-?0(\.0+)?|\[\s*\]|\{\s*\})$/.test(json.toString("latin1", 0, 32));
 
 /** Completes "It was not resumed, because …". */
-export function whyNoContinuation(body: BodyIndex, spec: GenerationSpec): string | undefined {
-  const { layout, path } = spec.api;
-  if (!layout) return `engines give no token ids on ${path}`;
+export function whyNoContinuation(
+  body: BodyIndex,
+  spec: GenerationSpec,
+  layout: ChoicesLayout,
+  obstacles: Obstacles,
+): string | undefined {
+  if (choicesOf(body, layout) * (spec.batch?.size ?? 1) > 1) return "one engine was making several choices";
   const sampling = samplingOf(body, layout);
-  if (Number(sampling.value("n") ?? 1) > 1 || (spec.batch?.size ?? 1) > 1)
-    return "one engine was making several choices";
   for (const [key, reason] of obstacles)
     if (isSet(sampling.raw(key) ?? body.raw(key))) return `${reason} (${key})`;
   if ((body.object("response_format")?.value("type") ?? "text") !== "text")
@@ -56,15 +78,14 @@ export function whyNoContinuation(body: BodyIndex, spec: GenerationSpec): string
   if (seedOf(sampling) && !isGreedy(sampling)) return "seeded sampling would diverge (seed)";
   // The offsets of a completion's logprobs would start again.
   if (layout.idsAt === "prompt" && body.raw("logprobs")) return `${wholeOutput} (logprobs)`;
-  if (layout.idsAt === "token_ids" && limitOf(body, layout) === undefined)
-    return "it leaves its token limit to the engine (max_tokens)";
   return undefined;
 }
 
 export function limitOf(body: BodyIndex, layout: ChoicesLayout): number | undefined {
   const sampling = samplingOf(body, layout);
-  const newer = layout.idsAt === "kv_transfer_params" ? sampling.value("max_completion_tokens") : undefined;
-  const limit = newer ?? sampling.value("max_tokens") ?? layout.defaultLimit;
+  const limit =
+    layout.limit.fields.map((key) => sampling.value(key)).find((value) => value != null) ??
+    layout.limit.fallback;
   return limit === undefined ? undefined : Number(limit);
 }
 

@@ -3,32 +3,49 @@
 
 const key = Buffer.from('"prompt_token_ids":[');
 const closingBracket = 0x5d;
-const nothing = Buffer.from("null");
+const [empty, nothing] = [Buffer.alloc(0), Buffer.from("null")];
+
+export interface PromptIdsTaker {
+  /** Whether the caller asked for the ids too, so that they stay in the event. */
+  readonly showsIds: boolean;
+  /** Gets the pieces of the JSON array. */
+  take(json: Buffer[]): void;
+}
 
 export class PromptIdsCutter {
-  /** The bytes that it has cut. */
+  /** The bytes that it has taken. */
   length = 0;
-  readonly #onIds: (pieces: Buffer[]) => void;
+  readonly #taker: PromptIdsTaker;
   #pieces: Buffer[] | undefined;
+  /** The end of what came before, in which the key may have begun. */
+  #before: Buffer = empty;
 
-  /** `onIds` gets the JSON array. Ids whose key spans two chunks stay in the event. */
-  constructor(onIds: (pieces: Buffer[]) => void) {
-    this.#onIds = onIds;
+  constructor(taker: PromptIdsTaker) {
+    this.#taker = taker;
   }
 
   /** Gives the chunk with null in the place of the ids. */
   cut(chunk: Buffer): Buffer {
-    const found = this.#pieces ? 0 : chunk.indexOf(key);
-    if (found < 0) return chunk;
-    const start = this.#pieces ? 0 : found + key.length - 1;
+    const start = this.#pieces ? 0 : this.#openingIn(chunk);
+    if (start < 0) return chunk;
     const end = chunk.indexOf(closingBracket, start) + 1;
     const piece = chunk.subarray(start, end || undefined);
     const pieces = this.#pieces ?? [];
     pieces.push(piece);
     this.length += piece.length;
     this.#pieces = end ? undefined : pieces;
-    if (!end) return chunk.subarray(0, start);
-    this.#onIds(pieces);
-    return Buffer.concat([chunk.subarray(0, start), nothing, chunk.subarray(end)]);
+    if (end) this.#taker.take(pieces);
+    if (this.#taker.showsIds) return chunk;
+    return end
+      ? Buffer.concat([chunk.subarray(0, start), nothing, chunk.subarray(end)])
+      : chunk.subarray(0, start);
+  }
+
+  #openingIn(chunk: Buffer): number {
+    const { length } = this.#before;
+    const joined = length > 0 ? Buffer.concat([this.#before, chunk]) : chunk;
+    const found = joined.indexOf(key);
+    this.#before = found < 0 ? joined.subarray(1 - key.length) : empty;
+    return found < 0 ? -1 : found + key.length - 1 - length;
   }
 }

@@ -46,9 +46,12 @@ export function objectsIn(body: Buffer, contentType: string | undefined): BodyIn
   if (!contentType?.startsWith("text/event-stream")) {
     return (body[0] === 0x5b ? itemsOf("reply", body) : [body]).map((json) => new BodyIndex(json));
   }
-  const events = body.toString("latin1").matchAll(/^data: ?(\{[^\r\n]*)/gm);
-  return Array.from(events, ([, data = ""]) => new BodyIndex(Buffer.from(data, "latin1")));
+  return objectDataIn(body.toString("latin1")).map((json) => new BodyIndex(json));
 }
+
+/** The data of each event that holds a JSON object. `events` is in latin1. */
+export const objectDataIn = (events: string): Buffer[] =>
+  Array.from(events.matchAll(/^data: ?(\{[^\r\n]*)/gm), ([, data = ""]) => Buffer.from(data, "latin1"));
 
 /** How an engine's replies become the caller's. */
 export interface ReplyReader {

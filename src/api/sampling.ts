@@ -8,17 +8,18 @@ export interface ChoicesLayout {
   readonly idsAt: "prompt" | "token_ids" | "kv_transfer_params";
   /** The member that holds the sampling parameters, where they are not at the top level. */
   readonly samplingAt?: "sampling_params";
-  /** The token limit of a request that gives none, if that is known. */
-  readonly defaultLimit?: number;
+  /** The members that give its token limit, in order of precedence, and the limit where none does. */
+  readonly limit: { readonly fields: readonly string[]; readonly fallback?: number };
 }
 
-const empty = new BodyIndex(Buffer.from("{}"));
-
 export const samplingOf = (body: BodyIndex, { samplingAt }: ChoicesLayout): BodyIndex =>
-  samplingAt ? (body.object(samplingAt) ?? empty) : body;
+  samplingAt ? (body.object(samplingAt) ?? BodyIndex.empty) : body;
 
 export const samplingEdits = (body: BodyIndex, layout: ChoicesLayout, edits: Edits): Edits =>
   layout.samplingAt ? { [layout.samplingAt]: samplingOf(body, layout).edited(edits) } : edits;
+
+export const choicesOf = (body: BodyIndex, layout: ChoicesLayout): number =>
+  Number(samplingOf(body, layout).value("n") ?? 1);
 
 export const isGreedy = (sampling: BodyIndex): boolean =>
   Number(sampling.raw("temperature")?.toString("latin1", 0, 32)) === 0;

@@ -2,7 +2,7 @@
 
 import { BodyIndex, itemsOf } from "./body-index.ts";
 import type { GenerationSpec } from "./generation.ts";
-import { samplingEdits, samplingOf, seedOf } from "./sampling.ts";
+import { choicesOf, samplingEdits, samplingOf, seedOf } from "./sampling.ts";
 
 export const mostSiblings = 128;
 // Each prompt of a batch gets its own copy of the other members.
@@ -13,7 +13,7 @@ export function siblingsOf(body: BodyIndex, { api, batch }: GenerationSpec): Bod
   const { layout } = api;
   if (!layout || body.raw("prompt_embeds") || body.raw("best_of")) return undefined;
   const sampling = samplingOf(body, layout);
-  const n = Number(sampling.value("n") ?? 1);
+  const n = choicesOf(body, layout);
   const seed = seedOf(sampling);
   if (n * (batch?.size ?? 1) > mostSiblings || (seed && !/^-?\d+$/.test(seed))) return undefined;
   const listed = batch && body.raw(batch.field);

@@ -7,8 +7,10 @@ import type { Engine, RankId } from "../fleet/engine.ts";
 import type { Lease, Work } from "../placement/placer.ts";
 import { aboutPool, awaitsDecode, reasonToDecodeAlone, whyUnplaced } from "../pool/availability.ts";
 import type { EndTiming } from "../pool/balancer.ts";
+import type { Pool } from "../pool/pool.ts";
 import { waitInQueue, waitUntil } from "../request/queue.ts";
 import type { Request } from "../request/request.ts";
+import { isGuard } from "../request/services.ts";
 import { Attempt } from "./attempt.ts";
 import { Failover } from "./failover.ts";
 import { engineFailed, type Failure, stopped, unplaced } from "./failure.ts";
@@ -43,6 +45,11 @@ export class Generation {
     this.#onPlaced = onPlaced;
     this.#plannedAt = request.services.clock.now();
     this.#failover = new Failover(request.services, () => this.#candidates());
+  }
+
+  /** That of its latest attempt. */
+  get pool(): Pool | undefined {
+    return this.#latest?.pool;
   }
 
   get answerer(): Engine | undefined {
@@ -92,7 +99,12 @@ export class Generation {
       // When no engine is left to try, the failure that led there says more.
       if (isPlaced || !last) last = failure;
       if (isPlaced) this.#failover.note(failure, attempt.pool);
-      if (!request.canRetry || this.#isGuard || !(await this.#isWorthRetrying(failure, startedAt))) break;
+      if (
+        !request.canRetry ||
+        isGuard(request.services) ||
+        !(await this.#isWorthRetrying(failure, startedAt))
+      )
+        break;
     }
     return request.stopped ? stopped(request) : last;
   }
@@ -106,7 +118,7 @@ export class Generation {
 
   async #isWorthRetrying(failure: Failure, startedAt: number): Promise<boolean> {
     const request = this.#request;
-    const isNew = ({ fleet }: Upstream["pool"]) =>
+    const isNew = ({ fleet }: Pool) =>
       fleet.hasGainedEngine(this.#plannedAt) && !this.upstreams.some(({ pool }) => pool.fleet === fleet);
     const hasNewPool = !request.stopped && request.services.pools.some(isNew);
     if (hasNewPool) {
@@ -203,9 +215,5 @@ export class Generation {
     const isHashed = this.upstreams.length > 1 || this.upstreams[0]?.pool.placer.usesPrefixes;
     const prefix = { size: prompt.size, blocks: isHashed ? prompt.blocks : [] };
     return { prompt: prefix, priority, answerTokens: spec.tokensNeeded, isStreamed: spec.stream };
-  }
-
-  get #isGuard(): boolean {
-    return this.upstreams[0]?.pool.options.isGuard === true;
   }
 }

@@ -36,7 +36,7 @@ export class Relay {
     this.#options = options;
     this.#contentType = contentType;
     this.#framer = new EventFramer(replyBudget, maxReplyBytes);
-    this.#cutter = request.sink.takePromptIds && new PromptIdsCutter(request.sink.takePromptIds);
+    this.#cutter = request.sink.promptIdsTaker && new PromptIdsCutter(request.sink.promptIdsTaker);
   }
 
   push(chunk: Buffer): RelayState {

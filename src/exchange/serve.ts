@@ -3,6 +3,7 @@
 import { Merger } from "../request/merger.ts";
 import { waitInQueue } from "../request/queue.ts";
 import type { Request } from "../request/request.ts";
+import { isGuard } from "../request/services.ts";
 import { type Failure, outcomeOf, stopped } from "./failure.ts";
 import { Generation, type Hints } from "./generation.ts";
 import type { FanOut, Plan } from "./plan.ts";
@@ -14,7 +15,7 @@ export async function serve(request: Request, plan: Plan): Promise<void> {
   if (!failure) return;
   // A guard's caller is another router, which must see the engine's errors as they are.
   const { fault, reply } = failure;
-  const told = request.services.pools[0]?.options.isGuard ? (reply ?? fault) : (fault ?? reply);
+  const told = isGuard(request.services) ? (reply ?? fault) : (fault ?? reply);
   request.fail(outcomeOf(failure, told), told);
 }
 

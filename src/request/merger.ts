@@ -20,9 +20,11 @@ export class Merger {
   readonly #target: Sink;
   readonly #choices: number;
   readonly #usages: Usage[] = [];
-  readonly #replies: BodyIndex[] = [];
+  readonly #choiceJson: Buffer[] = [];
   readonly #drainListeners: (() => void)[] = [];
   #bytesLeft: number;
+  /** The whole reply of the first sibling. */
+  #first: BodyIndex | undefined;
   #envelope: Chunk | undefined;
 
   /** `choices` is the number for each prompt. */
@@ -48,18 +50,13 @@ export class Merger {
 
   /** Every sibling has its answer. */
   finish(): void {
-    const [first] = this.#replies;
+    const first = this.#first;
     const usage = this.#usage();
     if (!first) {
       this.#target.end((usage ? eventOf({ ...this.#envelope, choices: [], usage }) : "") + doneEvent);
       return;
     }
-    const choices = this.#replies.flatMap((reply, index) =>
-      itemsOf("choices", reply.raw("choices")).flatMap((choice) => [
-        Buffer.from(index > 0 ? "," : "["),
-        new BodyIndex(choice).edited({ index }),
-      ]),
-    );
+    const choices = this.#choiceJson.flatMap((json, index) => [Buffer.from(index > 0 ? "," : "["), json]);
     const edits = { choices: Buffer.concat([...choices, Buffer.from("]")]), usage, metrics: undefined };
     this.#target.whole({ status: 200, contentType: "application/json", body: first.edited(edits) });
   }
@@ -81,12 +78,14 @@ export class Merger {
     if (this.#bytesLeft < 0)
       throw new Fault("engine_failed", "The choices together are too large to hold (--max-reply-size).");
     const reply = new BodyIndex(body);
-    if (itemsOf("choices", reply.raw("choices")).length !== 1)
+    const [choice, other] = itemsOf("choices", reply.raw("choices"));
+    if (!choice || other)
       throw new Fault(
         "engine_failed",
         "An engine was asked for one choice, and its reply has another number.",
       );
-    this.#replies[index] = reply;
+    this.#choiceJson[index] = new BodyIndex(choice).edited({ index });
+    if (index === 0) this.#first = reply;
     if (reply.raw("usage")) this.#usages[index] = openAi.usageIn(reply);
   }
 

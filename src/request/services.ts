@@ -43,3 +43,6 @@ export interface Services {
   /** Absent unless the environment asks for spans. */
   readonly tracing?: Tracing | undefined;
 }
+
+/** A guard stands in front of one engine, and has no other pool. */
+export const isGuard = ({ pools }: Services): boolean => pools[0]?.options.isGuard === true;

@@ -1,5 +1,6 @@
 // Where a request's answer goes. Once a sink has ended, or its reader has left, it ignores everything.
 
+import type { PromptIdsTaker } from "../api/prompt-ids-cutter.ts";
 import type { Fault } from "../faults/fault.ts";
 
 /** A whole reply. */
@@ -19,10 +20,10 @@ export interface Sink {
   events(text: string): boolean;
   onDrain(listener: () => void): void;
   whole(reply: Reply): void;
-  /** Ends a stream with its last events, or any answer with a fault. */
+  /** Ends a stream with its last events, or any answer with a fault. A child request's sink gets no fault. */
   end(last: string | Fault): void;
-  /** Present where the prompt's token ids are for the sink, and not for the caller. */
-  readonly takePromptIds?: ((json: Buffer[]) => void) | undefined;
+  /** Present where the sink wants the prompt's token ids. */
+  readonly promptIdsTaker?: PromptIdsTaker;
   /** Replaces ASCII text wherever it appears from now on. */
   redact(secret: string, shown: string): void;
 }

@@ -5,7 +5,7 @@ import { Fault } from "../faults/fault.ts";
 import { frontDoorHeader } from "../fleet/probe.ts";
 import { aboutPool, whyNotReady } from "../pool/availability.ts";
 import { HttpSink, jsonReply } from "../request/http-sink.ts";
-import type { Services } from "../request/services.ts";
+import { isGuard, type Services } from "../request/services.ts";
 import type { ServerDeps } from "./serve-request.ts";
 import { takeOver } from "./take-over.ts";
 
@@ -50,7 +50,7 @@ export function addStatusRoutes(
   };
 
   // A guard stands in for its engine, so its `/health` is the engine's.
-  app.get("/health", answering(services.pools[0]?.options.isGuard ? sendReadiness : sendAlive));
+  app.get("/health", answering(isGuard(services) ? sendReadiness : sendAlive));
   app.get("/ready", answering(sendReadiness));
   app.get(
     "/metrics",

@@ -79,6 +79,8 @@ export class FrontEnd {
     const api: Api | undefined = apiAt[path as keyof typeof apiAt];
     if (api) return this.#generate(api, request, response, injected);
     if (!this.#serves(body?.model)) return sendJson(response, 404, errorBody(notFound("The model")));
+    if (path === "/detokenize" && this.#engine.options.connector === "sglang")
+      return sendJson(response, 200, { text: textOf(body.tokens) });
     const json = plainRoutes[path]?.(body, this.#template) ?? this.#lookUp(path);
     return json ? sendJson(response, 200, json) : sendJson(response, 404, errorBody(notFound("That")));
   }
@@ -143,6 +145,7 @@ export class FrontEnd {
       stats: this.stats,
       pace,
       hasOwnTemplate: this.#template !== undefined,
+      isSglang: options.connector === "sglang",
       isHybrid: options.isHybrid === true,
       returnsRoutedExperts: options.returnsRoutedExperts === true,
     };
@@ -157,6 +160,12 @@ export class FrontEnd {
     if (!this.#serves(model)) return notFound(`The model \`${model}\``);
     if (previous && !this.#stored.has(previous)) return notFound(`The response ${previous}`);
     const { contextLength, options } = this.#engine;
+    if (options.connector === "sglang" && job.api === "chat" && job.body.stream && job.body.return_token_ids)
+      return {
+        status: 400,
+        type: "BadRequestError",
+        message: "return_token_ids is not supported with streaming",
+      };
     if (hasStrangeStopId(job)) {
       if (!isOlder(options.version, 29))
         return {

@@ -55,6 +55,7 @@ interface Parts {
   readonly stats: EngineStats;
   readonly pace: Pace;
   readonly hasOwnTemplate: boolean;
+  readonly isSglang: boolean;
   readonly isHybrid: boolean;
   readonly returnsRoutedExperts: boolean;
 }
@@ -63,7 +64,7 @@ interface Parts {
 export async function generate(
   job: Job,
   response: ServerResponse,
-  { side, core, stats, pace, hasOwnTemplate, isHybrid, returnsRoutedExperts }: Parts,
+  { side, core, stats, pace, hasOwnTemplate, isSglang, isHybrid, returnsRoutedExperts }: Parts,
   injected: InjectedFault = {},
 ): Promise<Json> {
   const wire = wires[job.api];
@@ -97,7 +98,7 @@ export async function generate(
   const readKv = isCut ? readPrompt({ prompt: prompt.replace(/\s\S*$/, "") }).kv : kv;
 
   const length = Math.min(job.length, injected.recomputeAt ?? job.length);
-  const steps = new Steps(job);
+  const steps = new Steps(job, isSglang);
   const state = { ...job.prompt, kv: String(readKv) };
   for (let position = 0; position <= length; position++) {
     if (position > 0 && position < length) await pause(pace.tokenMs);

@@ -17,14 +17,17 @@ export class Steps {
   readonly stream: TextStream;
   readonly #job: Job;
   readonly #hasChoices: boolean;
+  readonly #waitsOnStops: readonly string[];
   #sent = 0;
 
-  constructor(job: Job) {
+  constructor(job: Job, isSglang: boolean) {
     const { api, sampling, prompt } = job;
     this.#job = job;
     this.#hasChoices = api === "chat" || api === "completions";
     const stops = this.#hasChoices ? [sampling.stop ?? []].flat() : [];
-    this.stream = new TextStream(stops, prompt.made);
+    // vLLM holds text back in case a stop string begins. SGLang sends no event until it knows.
+    this.#waitsOnStops = isSglang ? stops : [];
+    this.stream = new TextStream(stops, prompt.made, !isSglang);
   }
 
   /** Gives nothing while the token waits for others to join it. */
@@ -34,7 +37,12 @@ export class Steps {
     // A chat's reasoning parser keeps its marker to itself.
     if (id !== endOfReasoningId || api !== "chat") this.stream.push(id);
     const interval = (this.#hasChoices && body.stream_interval) || 1;
-    return this.stream.stop || this.ids.length - this.#sent < interval ? undefined : this.#step(false);
+    const mayStop = this.#waitsOnStops.some((stop) =>
+      [...stop].some((_, at) => at > 0 && this.stream.text.endsWith(stop.slice(0, at))),
+    );
+    return this.stream.stop || mayStop || this.ids.length - this.#sent < interval
+      ? undefined
+      : this.#step(false);
   }
 
   finish(): Step {

@@ -38,9 +38,9 @@ export class TextStream {
   #taken = 0;
 
   /** `earlier` are the ids at the end of the prompt. */
-  constructor(stops: readonly string[], earlier: readonly number[]) {
+  constructor(stops: readonly string[], earlier: readonly number[], holdsBack = true) {
     this.#stops = stops;
-    this.#heldBack = Math.max(0, ...stops.map((stop) => [...stop].length - 1));
+    this.#heldBack = holdsBack ? Math.max(0, ...stops.map((stop) => [...stop].length - 1)) : 0;
     // vLLM takes a prompt that ends inside a character for text that it has yet to send.
     if (textOf(earlier).endsWith("\uFFFD"))
       this.#pending = [...Buffer.from("The system prompt."), ...earlier];

@@ -5,6 +5,8 @@ import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { describe, expect } from "vitest";
 import { listingOf, podSchema } from "../../src/fleet/discovery/kubernetes/pod.ts";
+import { answerTo } from "../../src/simulator/model.ts";
+import { chat, open, read } from "../support/client.ts";
 import { until } from "../support/command.ts";
 import { startEngine, test } from "../support/stack.ts";
 import { startWatched, tempFile } from "./support.ts";
@@ -34,9 +36,9 @@ async function startApi(pods) {
   });
 }
 
-async function startCluster(own) {
+async function startCluster(own, { pace, flags: more = [] } = {}) {
   const engines = await Promise.all(
-    [0, 1].map(() => own(startEngine({ connector: "nixl", role: "decode" }))),
+    [0, 1].map(() => own(startEngine({ connector: "nixl", role: "decode", pace }))),
   );
   const pod = (index, annotations = {}, metadata = {}) => ({
     metadata: {
@@ -57,9 +59,12 @@ async function startCluster(own) {
     "--kubernetes-token-file",
     tokenFile,
   ];
-  const proxy = await own(startWatched(["--connector", "nixl", ...flags]));
-  await proxy.settlesOn("name", ["d0", "d1"]);
-  return { api, pod, proxy, tokenFile };
+  const proxy = await own(startWatched(["--connector", "nixl", ...flags, ...more]));
+  await until(
+    async () =>
+      (await proxy.engines()).filter(({ role, usable }) => role === "decode" && usable).length === 2,
+  );
+  return { api, pod, proxy, tokenFile, engines };
 }
 
 describe.concurrent("Kubernetes", () => {
@@ -82,6 +87,19 @@ describe.concurrent("Kubernetes", () => {
     await proxy.settlesOn("name", ["d1"]);
     writeFileSync(tokenFile, "second");
     await proxy.settlesOn("name", ["d0"]);
+  });
+
+  test("a terminating pod's streams move to another", async ({ own }) => {
+    const prefill = await own(startEngine({ connector: "nixl", role: "prefill" }));
+    const options = { pace: { tokenMs: 20 }, flags: ["--prefill", prefill.url, "name=p"] };
+    const { api, pod, proxy, engines } = await startCluster(own, options);
+    const { send } = await api.nextWatch();
+    const request = chat("Hi", { stream: true, max_tokens: 200, ignore_eos: true });
+    const stream = await open(proxy.url, request);
+    const at = engines.findIndex(({ running }) => running > 0);
+    send("MODIFIED", pod(at, {}, { deletionTimestamp: "2027-01-01T00:00:00Z" }));
+    await until(() => engines[at].running === 0 && engines[1 - at].running === 1, "the move");
+    expect((await read(stream)).text).toBe(answerTo(request, 200));
   });
 
   test("annotations drain a pod, and a bad one is logged once and changes nothing", async ({ own }) => {

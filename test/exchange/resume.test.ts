@@ -54,9 +54,26 @@ describe.concurrent("a stream that loses its engine", () => {
       await expectSeamless(stack, requestTo[path](prompt, { ...fields, ...streamed }), path);
   });
 
+  test("goes on under SGLang, as a completion", async ({ start }) => {
+    const stack = await start({ ...two, connector: "sglang" });
+    const body = requestTo[completionsPath]("Where does it stop?", streamed);
+    for (const fields of [{ prompt: inBytes }, { stop: stopIn(body, 6) }])
+      await expectSeamless(stack, { ...body, ...fields }, completionsPath);
+    for (const [path, request, reason] of [
+      [chatPath, chat("Hi", streamed), "no token ids on /v1/chat/completions"],
+      [completionsPath, { ...body, repetition_penalty: 1.1 }, "penalties"],
+    ]) {
+      failNext(stack, breakAt(3));
+      expect((await stack.ask(request, { path })).error.message).toContain(reason);
+    }
+  });
+
   test("goes on on the token API", async ({ start }) => {
-    const body = requestTo[tokensPath]("Hi", { limit: 10, ...streamed });
-    expect((await expectSeamless(await start(two), body, tokensPath)).ids).toHaveLength(10);
+    const stack = await start(two);
+    for (const limit of [10, undefined]) {
+      const body = requestTo[tokensPath]("Hi", { limit, ...streamed });
+      expect((await expectSeamless(stack, body, tokensPath)).ids).toHaveLength(limit ?? 12);
+    }
   });
 
   test("stops at a stop string that spans the break", async ({ start }) => {

@@ -22,6 +22,9 @@ const names = [
   "stream_options",
 ] as const;
 
+const chatLimit: fields.Limit = { fields: ["max_completion_tokens", "max_tokens"] };
+const completionLimit: fields.Limit = { fields: ["max_tokens"], fallback: 16 };
+
 const echoed: UnsplittableReason = { reason: "prompt_logprobs", field: "echo", got: true };
 
 function read(
@@ -58,11 +61,11 @@ export const chat: GenerationApi = {
   lengthFinish: "sure",
   templateTokens: 1024,
   promptKeys: ["messages"],
-  layout: { idsAt: "kv_transfer_params" },
+  layout: { idsAt: "kv_transfer_params", limit: chatLimit },
   isChat: true,
   read(body) {
     const values = fields.readFields(body, names);
-    return read(body, values, { fields: ["max_completion_tokens", "max_tokens"] }, values.echo);
+    return read(body, values, chatLimit, values.echo);
   },
   edits: editsWith({ max_completion_tokens: 1 }),
 };
@@ -74,25 +77,18 @@ export function listedPrompts(field: string, json: Buffer | undefined, ownDepth 
   return depth > (holdsText ? 0 : ownDepth) ? itemsOf(field, json).length : undefined;
 }
 
-const defaultLimit = 16;
-
 export const completions: GenerationApi = {
   path: "/v1/completions",
   dialect: openAi,
   lengthFinish: "sure",
   templateTokens: 8,
   promptKeys: ["prompt"],
-  layout: { idsAt: "prompt", defaultLimit },
+  layout: { idsAt: "prompt", limit: completionLimit },
   read(body) {
     const values = fields.readFields(body, names);
     const { echo, max_tokens } = values;
     const needsEcho = echo && (Boolean(body.raw("logprobs")) || Number(max_tokens) === 0);
-    const parsed = read(
-      body,
-      values,
-      { fields: ["max_tokens"], fallback: defaultLimit, mayBeZero: echo },
-      needsEcho,
-    );
+    const parsed = read(body, values, { ...completionLimit, mayBeZero: echo }, needsEcho);
     const [prompt, embeds] = [body.raw("prompt"), body.raw("prompt_embeds")];
     const listed = listedPrompts("prompt", prompt);
     // An empty string or list is two bytes long.

@@ -17,14 +17,14 @@ const names = [
   "stop_token_ids",
 ] as const;
 const within = "sampling_params.";
-const empty = new BodyIndex(Buffer.from("{}"));
+const limit: fields.Limit = { fields: ["max_tokens"] };
 
 function objectAt(holder: BodyIndex, key: string, path: string): BodyIndex {
   const object = holder.object(key);
   if (!object && holder.raw(key)) {
     fields.refuse([problem(path, holder.value(key), "a JSON object", { fix: "Send an object." })]);
   }
-  return object ?? empty;
+  return object ?? BodyIndex.empty;
 }
 
 const samplingOf = (body: BodyIndex) => objectAt(body, "sampling_params", "sampling_params");
@@ -36,7 +36,7 @@ export const tokens: GenerationApi = {
   lengthFinish: "sure",
   templateTokens: 0,
   promptKeys: ["token_ids"],
-  layout: { idsAt: "token_ids", samplingAt: "sampling_params" },
+  layout: { idsAt: "token_ids", samplingAt: "sampling_params", limit },
   refusalKeepsKv: true,
   read(body) {
     const sampling = samplingOf(body);
@@ -44,7 +44,7 @@ export const tokens: GenerationApi = {
     const values = fields.readFields(sampling, names, within);
     return {
       stream: fields.readFields(body, ["stream", "stream_options"]).stream === true,
-      tokensNeeded: fields.tokensNeeded(values, { fields: ["max_tokens"] }, within),
+      tokensNeeded: fields.tokensNeeded(values, limit, within),
       stops: fields.stopsOf(values),
       hasStopIds: fields.hasStopIds(values),
       unsplittable: fields.unsplittableSampling(sampling, values, within),

@@ -1,16 +1,20 @@
 // Asks the engines for the text of some token ids.
 
-import { z } from "zod";
+import type { TokenIdSupport } from "../../connectors/token-ids.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import type { Request } from "../../request/request.ts";
 import type { Upstream } from "../plan.ts";
 import type { Detokenize } from "./seam.ts";
 
-const detokenized = z.object({ prompt: z.string() });
 const mostEngines = 4;
 
 /** `shunned` is asked last. An engine that has failed to answer is not asked again. */
-export function detokenizer(request: Request, upstreams: readonly Upstream[], shunned?: Engine): Detokenize {
+export function detokenizer(
+  request: Request,
+  upstreams: readonly Upstream[],
+  { textAt }: TokenIdSupport,
+  shunned?: Engine,
+): Detokenize {
   const { authorization } = request.legHeaders;
   const engines = upstreams
     .flatMap(({ pool, demand }) => pool.fleet.engines.filter((each) => each.models.mayServe(demand.model)))
@@ -23,8 +27,8 @@ export function detokenizer(request: Request, upstreams: readonly Upstream[], sh
     for (let [first] = engines; first && !request.stopped; [first] = engines) {
       const body = JSON.stringify({ model: first.engine.models.baseId, tokens });
       const asked = first.engine.connections.probe("/detokenize", { authorization, body });
-      const { data } = detokenized.safeParse((await asked.catch(() => undefined))?.json);
-      if (data) return data.prompt;
+      const text = Object((await asked.catch(() => undefined))?.json)[textAt];
+      if (typeof text === "string") return text;
       engines.shift();
     }
     return undefined;

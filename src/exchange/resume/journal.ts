@@ -11,7 +11,7 @@ export type Channel = "text" | "content" | "reasoning" | "reasoning_content";
 
 // Quotes inside a string are escaped, so generated text cannot pass for these keys.
 const parts =
-  /"(?:(content|text|reasoning(?:_content)?)": ?"([^"\\]*(?:\\.[^"\\]*)*)"|(prompt_)?token_ids": ?(\[[^\]]*\])|(tool_calls": ?\[\s*\{)|finish_reason": ?")/g;
+  /"(?:(content|text|reasoning(?:_content)?)": ?"([^"\\]*(?:\\.[^"\\]*)*)"|token_ids": ?(\[[^\]]*\])|(tool_calls": ?\[\s*\{)|finish_reason": ?")/g;
 
 const none = Buffer.alloc(0);
 const keptPieces = 8;
@@ -64,9 +64,9 @@ export class Journal {
     return new BodyIndex(this.#body);
   }
 
-  /** A JSON array, or nothing if the engine reported none. */
-  readPromptIds(): string {
-    return Buffer.concat(this.#promptIds).toString();
+  /** A JSON array, if the engine reported one. */
+  readPromptIds(): Buffer | undefined {
+    return this.#promptIds.length > 0 ? Buffer.concat(this.#promptIds) : undefined;
   }
 
   notePrompt(json: Buffer[]): void {
@@ -87,7 +87,7 @@ export class Journal {
     let [kept, from, hasNewText] = ["", 0, false];
     parts.lastIndex = 0;
     for (let part = parts.exec(events); part; part = parts.exec(events)) {
-      const [, channel, text, isPrompt, ids, toolCall] = part;
+      const [, channel, text, ids, toolCall] = part;
       if (channel) {
         this.isTextual = true;
         // Some releases send reasoning under two names.
@@ -95,12 +95,9 @@ export class Journal {
           this.#noteText(channel as Channel, text);
         hasNewText ||= Boolean(text);
       } else if (ids) {
-        if (isPrompt) this.notePrompt([Buffer.from(ids, "latin1")]);
-        else {
-          this.#noteIds(ids);
-          if (hasNewText) this.idsAtLastText = this.ids.length;
-          hasNewText = false;
-        }
+        this.#noteIds(ids);
+        if (hasNewText) this.idsAtLastText = this.ids.length;
+        hasNewText = false;
         if (this.showsIds) continue;
         kept += `${events.slice(from, parts.lastIndex - ids.length)}null`;
         from = parts.lastIndex;

@@ -4,7 +4,9 @@ import { doneEvent } from "../../api/chunks.ts";
 import { asksForIds, continuationOf, limitOf, whyNoContinuation } from "../../api/continuation.ts";
 import type { GenerationSpec } from "../../api/generation.ts";
 import type { ChoicesLayout } from "../../api/sampling.ts";
+import type { TokenIdSupport } from "../../connectors/token-ids.ts";
 import { Fault } from "../../faults/fault.ts";
+import type { Pool } from "../../pool/pool.ts";
 import { Body } from "../../request/body.ts";
 import type { Request } from "../../request/request.ts";
 import type { Failure } from "../failure.ts";
@@ -12,6 +14,7 @@ import { Generation, type Hints } from "../generation.ts";
 import type { Plan, Upstream } from "../plan.ts";
 import { detokenizer } from "./detokenize.ts";
 import { Journal } from "./journal.ts";
+import { PromptIds } from "./prompt-ids.ts";
 import { findSeam, seamRulesOf, whyMisjoined } from "./seam.ts";
 import { Segment } from "./segment.ts";
 import { SegmentSink } from "./segment-sink.ts";
@@ -34,18 +37,26 @@ export async function streamResumably(
   const { journalBudget, maxReplyBytes } = request.services;
   const { index } = request.body as Body;
   const { length } = index.bytes;
+  const spec = plan.spec as GenerationSpec;
+  const { layout, path } = spec.api;
+  const supports = upstreams.map(supportOf).filter(({ apis }) => apis.includes(spec.api));
   const obstacle =
-    (givingIds(upstreams, plan.spec as GenerationSpec).length === 0 && "its engines give no token ids") ||
-    whyNoContinuation(index, plan.spec as GenerationSpec) ||
-    ((!journalBudget.hasRoom(length * keptPerByte) || length * mostBytesPerId > maxReplyBytes) && noRoom);
+    !layout || supports.length === 0
+      ? `its engines give no token ids on ${path}`
+      : whyNoContinuation(index, spec, layout, obstaclesOf(supports)) ||
+        ((!journalBudget.hasRoom(length * keptPerByte) || length * mostBytesPerId > maxReplyBytes) && noRoom);
   if (!obstacle) return new ResumableStream(request, plan, upstreams, hints).run();
   return new Generation(request, plan, upstreams, hints)
     .run()
     .then((failure) => (failure && request.isCommitted ? notResumed(request, failure, obstacle) : failure));
 }
 
-const givingIds = (upstreams: readonly Upstream[], { api }: GenerationSpec) =>
-  upstreams.filter(({ pool }) => pool.connector.server.tokenIds.apis.includes(api));
+const supportOf = ({ pool }: { readonly pool: Pool }) => pool.connector.server.tokenIds;
+
+const obstaclesOf = (supports: readonly TokenIdSupport[]) =>
+  supports.length === 1
+    ? (supports[0] as TokenIdSupport).obstacles
+    : supports.flatMap(({ obstacles }) => obstacles);
 
 const isEnginesFault = ({ kind, isWrong }: Failure) =>
   !isWrong && (kind === "broken" || kind === "lost" || kind === "timeout");
@@ -141,11 +152,10 @@ class ResumableStream {
     const [request, journal, layout] = [this.#request, this.#journal, this.#layout];
     if (journal.isLost) return { reason: noRoom };
     const body = journal.readBody();
-    const promptJson =
-      layout.idsAt === "token_ids" ? body.raw("token_ids")?.toString() : journal.readPromptIds();
+    const promptJson = layout.idsAt === "token_ids" ? body.raw("token_ids") : journal.readPromptIds();
     if (!promptJson || (journal.channel && journal.ids.length === 0))
       return { reason: "its engine gave no token ids" };
-    const promptIds: number[] = JSON.parse(promptJson);
+    const promptIds = new PromptIds(promptJson);
     this.#facts ??= {
       envelope: journal.readEnvelope(),
       promptTokens: promptIds.length,
@@ -169,16 +179,18 @@ class ResumableStream {
     if (aim === "resume" && !generation.allowsResume())
       return { reason: "it has failed on too many engines" };
 
-    const rules = seamRulesOf(body, layout, this.#spec.stops);
-    const upstreams = givingIds(generation.upstreams, this.#spec);
-    const detokenize = detokenizer(request, upstreams, generation.answerer);
+    // The same kind of server must carry on, since each holds text back in its own way.
+    const support = supportOf({ pool: generation.pool as Pool });
+    const upstreams = generation.upstreams.filter((upstream) => supportOf(upstream) === support);
+    const rules = seamRulesOf(body, layout, support, this.#spec.stops);
+    const detokenize = detokenizer(request, upstreams, support, generation.answerer);
     const seam = await findSeam(journal, promptIds, rules, detokenize);
     if (typeof seam === "string") return { reason: seam, passesInMs: soonMs };
     const { made, unsent } = seam;
     if (made >= (limitOf(body, layout) ?? Number.POSITIVE_INFINITY))
       return end(ownEvent(facts, journal.channel, unsent, "length"));
 
-    const ids = Buffer.from(JSON.stringify(promptIds.concat(journal.ids.slice(0, made))));
+    const ids = promptIds.followedBy(journal.ids.slice(0, made));
     const index = continuationOf(body, layout, ids, made);
     const spec = { ...this.#spec, ...this.#spec.api.read(index), tokenIds: { prompt: ids } };
     const sink = new SegmentSink(request.sink, journal);
@@ -199,7 +211,7 @@ class ResumableStream {
       return { reason, failed, passesInMs: opening?.kind === "refused" ? undefined : laterMs };
     }
     const reason =
-      layout.idsAt === "token_ids" || next.hasReported(ids, opening)
+      layout.idsAt === "token_ids" || next.hasReported(ids)
         ? await whyMisjoined(seam, opening, { channel: journal.channel, stops: rules.stops }, detokenize)
         : "the next engine did not take the prompt as token ids";
     if (reason) {

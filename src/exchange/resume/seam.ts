@@ -6,7 +6,9 @@ import type { Chunk } from "../../api/chunks.ts";
 import { asksForIds } from "../../api/continuation.ts";
 import { isTrue } from "../../api/fields.ts";
 import { type ChoicesLayout, samplingOf } from "../../api/sampling.ts";
+import type { TokenIdSupport } from "../../connectors/token-ids.ts";
 import type { Channel, Journal } from "./journal.ts";
+import type { PromptIds } from "./prompt-ids.ts";
 
 /** Gives nothing if no engine answers. */
 export type Detokenize = (ids: readonly number[]) => Promise<string | undefined>;
@@ -46,18 +48,19 @@ const opensStop = (text: string, stops: readonly string[]) =>
 export function seamRulesOf(
   body: BodyIndex,
   layout: ChoicesLayout,
+  { holdsBack }: TokenIdSupport,
   stops: readonly string[] = [],
 ): SeamRules {
   const showsStop = isTrue(samplingOf(body, layout).value("include_stop_str_in_output"));
   const longest = stops.reduce((most, stop) => Math.max(most, [...stop].length), 1);
   const showsTokens = asksForIds(body, layout) || isTrue(body.value("logprobs"));
-  return { stops, heldBack: showsStop ? 0 : longest - 1, showsTokens };
+  return { stops, heldBack: showsStop || holdsBack === "ids" ? 0 : longest - 1, showsTokens };
 }
 
 /** A string says why there is none. Tokens whose text the caller has not seen may be taken back. */
 export async function findSeam(
   journal: Journal,
-  promptIds: readonly number[],
+  promptIds: PromptIds,
   { stops, heldBack, showsTokens }: SeamRules,
   detokenize: Detokenize,
 ): Promise<Seam | string> {
@@ -69,7 +72,7 @@ export async function findSeam(
   const last = showsTokens ? journal.ids.length : journal.idsAtLastText;
   const from = Math.max(0, last - tokensPerCharacter * (comparedCharacters + heldBack) - mostTries);
   // A token's leading space depends on what comes before it.
-  const context = from === 0 ? promptIds.slice(-tokensPerCharacter) : [];
+  const context = from === 0 ? promptIds.last(tokensPerCharacter) : [];
   const window = journal.ids.slice(from, last);
   const tail = [...journal.readTail()].slice(-comparedCharacters).join("");
   let sent: string | undefined;

@@ -1,16 +1,16 @@
 // The sink of one segment: the part of a stream that one engine makes. It can hold its events back, while the
 // proxy decides which segment the caller hears from.
 
-import type { Fault } from "../../faults/fault.ts";
+import type { PromptIdsTaker } from "../../api/prompt-ids-cutter.ts";
 import type { Reply, Sink } from "../../request/sink.ts";
 import type { Journal } from "./journal.ts";
 
 // Past this, the engine's socket holds the rest.
 const mostHeldBytes = 32 * 1024;
 
-export class SegmentSink implements Sink {
+export class SegmentSink implements Sink, PromptIdsTaker {
   readonly headers: Sink["headers"];
-  readonly takePromptIds: Sink["takePromptIds"];
+  readonly promptIdsTaker: PromptIdsTaker = this;
   /** Those that a continuation's engine has reported. */
   promptIds: Buffer[] | undefined;
   /** Set for a continuation, whose events must pass for the first segment's. */
@@ -27,11 +27,15 @@ export class SegmentSink implements Sink {
     this.headers = target.headers;
     this.#target = target;
     this.#journal = journal;
-    if (journal.showsIds) return;
-    this.takePromptIds = (json) => {
-      if (journal.hasStarted) this.promptIds = json;
-      else journal.notePrompt(json);
-    };
+  }
+
+  get showsIds(): boolean {
+    return this.#journal.showsIds;
+  }
+
+  take(json: Buffer[]): void {
+    if (this.#journal.hasStarted) this.promptIds = json;
+    else this.#journal.notePrompt(json);
   }
 
   hold(): void {
@@ -54,10 +58,9 @@ export class SegmentSink implements Sink {
     return this.onHeld?.(text) || this.#held.length < mostHeldBytes;
   }
 
-  end(last: string | Fault): void {
+  end(last: string): void {
     this.#hasEnded = true;
-    if (typeof last !== "string") this.#target.end(last);
-    else if (this.#held === undefined) this.#target.end(this.#pass(last));
+    if (this.#held === undefined) this.#target.end(this.#pass(last));
     else this.events(last);
   }
 

@@ -6,7 +6,6 @@ import type { Request } from "../../request/request.ts";
 import type { Failure } from "../failure.ts";
 import type { Generation } from "../generation.ts";
 import type { SegmentSink } from "./segment-sink.ts";
-import { promptIdsIn } from "./splice.ts";
 
 export class Segment {
   readonly request: Request;
@@ -40,8 +39,8 @@ export class Segment {
   }
 
   /** An engine that ignores a prompt's ids, as vLLM does beside an image, starts the answer again. */
-  hasReported(ids: Buffer, [first]: readonly Chunk[]): boolean {
-    const reported = this.sink.promptIds ?? [Buffer.from(JSON.stringify(promptIdsIn(first) ?? null))];
+  hasReported(ids: Buffer): boolean {
+    const reported = this.sink.promptIds ?? [];
     this.sink.promptIds = undefined;
     return Buffer.concat(reported).equals(ids);
   }

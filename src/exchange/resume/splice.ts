@@ -14,9 +14,6 @@ export interface StreamFacts {
   readonly isChat: boolean;
 }
 
-export const promptIdsIn = (chunk: Chunk | undefined) =>
-  chunk?.prompt_token_ids ?? chunk?.choices?.[0]?.prompt_token_ids;
-
 /** Whether the caller would see anything in this chunk. */
 export function isTelling(chunk: Chunk): boolean {
   const choice = chunk.choices?.[0];
