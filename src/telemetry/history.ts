@@ -1,8 +1,8 @@
 // The last quarter of an hour, for the status page. Its size does not depend on the traffic.
 
-import type { Fault } from "../faults/fault.ts";
-import { RecentFaults } from "./history-faults.ts";
-import { type RequestRecord, wasRetried } from "./record.ts";
+import { faultIn, RecentFaults } from "./history-faults.ts";
+import type { Effect } from "./recent-fault.ts";
+import type { RequestRecord } from "./record.ts";
 
 const periodMs = 5000;
 const periodsKept = 180;
@@ -11,22 +11,30 @@ const samplesKept = 512;
 class Period {
   readonly #startedAt = Date.now();
   readonly #firstTokenMs: number[] = [];
+  readonly #counts = { requests: 0, answered: 0, failed: 0, unserved: 0, prompt_tokens: 0, cached_tokens: 0 };
   #streams = 0;
-  #requests = 0;
-  #promptTokens = 0;
-  #cachedTokens = 0;
 
-  add({ first_token_ms, attempts }: RequestRecord): void {
-    this.#requests++;
-    for (const { prompt_tokens = 0, cached_tokens = 0 } of attempts) {
-      this.#promptTokens += prompt_tokens;
-      this.#cachedTokens += cached_tokens;
-    }
-    if (first_token_ms === undefined) return;
+  addStream(firstTokenMs: number): void {
+    this.#counts.requests++;
+    this.#counts.answered++;
     // Reservoir sampling: every stream of the period is as likely to be kept.
     const seen = this.#streams++;
     const place = seen < samplesKept ? seen : Math.floor(Math.random() * this.#streams);
-    if (place < samplesKept) this.#firstTokenMs[place] = first_token_ms;
+    if (place < samplesKept) this.#firstTokenMs[place] = firstTokenMs;
+  }
+
+  addEnded({ outcome, first_token_ms, attempts }: RequestRecord, effect: Effect | undefined): void {
+    const counts = this.#counts;
+    for (const { prompt_tokens = 0, cached_tokens = 0 } of attempts) {
+      counts.prompt_tokens += prompt_tokens;
+      counts.cached_tokens += cached_tokens;
+    }
+    if (effect === "failed" || effect === "unserved") counts[effect]++;
+    // A stream was counted at its first token.
+    if (first_token_ms !== undefined) return;
+    counts.requests++;
+    // The proxy answers some routes itself, even in an outage.
+    if (outcome === "ok" && attempts.length > 0) counts.answered++;
   }
 
   summary(queued: number) {
@@ -34,16 +42,16 @@ class Period {
     const quantile = (share: number) => sorted[Math.ceil(share * sorted.length) - 1] ?? null;
     return {
       at: this.#startedAt,
-      requests: this.#requests,
+      ms: Date.now() - this.#startedAt,
+      ...this.#counts,
       queued,
       first_token_p50_ms: quantile(0.5),
       first_token_p95_ms: quantile(0.95),
-      prompt_tokens: this.#promptTokens,
-      cached_tokens: this.#cachedTokens,
     };
   }
 }
 
+/** It is fed plain data only, which may come from another process. */
 export class History {
   readonly faults = new RecentFaults();
   readonly queued: () => number;
@@ -55,10 +63,16 @@ export class History {
     setInterval(() => this.#endPeriod(), periodMs).unref();
   }
 
-  /** `fault` is what the caller was told, if anything. */
-  observe(record: RequestRecord, fault: Fault | undefined): void {
-    this.#current.add(record);
-    if (record.outcome !== "ok" || wasRetried(record)) this.faults.note(record, fault);
+  /** Called as each stream begins, since it may not end for minutes. */
+  firstToken(ms: number): void {
+    this.#current.addStream(ms);
+  }
+
+  /** Called as each request ends. `told` is the message of the fault that its caller got, if any. */
+  observe(record: RequestRecord, told: string | undefined): void {
+    const fault = faultIn(record, told);
+    this.#current.addEnded(record, fault?.effect);
+    if (fault) this.faults.note(fault);
   }
 
   /** Oldest first. The last one is still running. */
