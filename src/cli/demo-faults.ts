@@ -5,6 +5,7 @@ import { request } from "undici";
 import { loadSecrets } from "../config/secrets.ts";
 import type { Serving } from "../config/serving.ts";
 import type { Role } from "../connectors/peer.ts";
+import type { Finding } from "../doctor/finding.ts";
 import { explainLog } from "../doctor/logs/explain.ts";
 import { describeFindings } from "../doctor/report.ts";
 import { validateKvTransferParams } from "../index.ts";
@@ -17,13 +18,14 @@ interface StagedFault {
   readonly story: string;
   /** How the demo's engines are set up wrongly, for a fault that `doctor` finds. */
   engine?(role: Role, index: number): Partial<SimulatedEngineOptions>;
-  /** Kills an engine of its own, and gives what is then said about it. */
-  crash?(): Promise<string>;
+  readonly crash?: Crash;
 }
 
-async function explained(log: readonly string[]): Promise<string> {
-  const { findings } = await explainLog(Readable.from([Buffer.from(log.join("\n"))]));
-  return `Its log:\n  ${log.join("\n  ")}\n\n$ pd-proxy explain engine.log\n${describeFindings(findings, "No fault found.")}`;
+interface Crash {
+  /** The second engine of this role dies. */
+  readonly role: Role;
+  /** Gives the engine's log, and what another command says of the cause. */
+  kill(engine: SimulatedEngine): Promise<{ log: readonly string[]; more?: string }>;
 }
 
 export const faults = {
@@ -48,29 +50,36 @@ export const faults = {
   },
   "p2p-nccl-ipv6": {
     connector: "p2p-nccl",
-    story: "A P2P NCCL engine is started on a host that has only IPv6, and dies.",
-    async crash() {
-      const engine = new SimulatedEngine({
-        connector: "p2p-nccl",
-        role: "prefill",
-        advertisedHost: "2001:db8::10",
-      });
-      return explained([await engine.start().then(String, ({ message }) => message)]);
+    story: "prefill-1 is restarted on a host that has only IPv6, and dies.",
+    crash: {
+      role: "prefill",
+      async kill(engine) {
+        engine.kill();
+        const restarted = new SimulatedEngine({ ...engine.options, advertisedHost: "2001:db8::10" });
+        return { log: [await restarted.start().then(String, ({ message }) => message)] };
+      },
     },
   },
   "moriio-peer": {
     connector: "moriio",
-    story: "Another router sends a MoRIIO engine a leg whose remote_host is empty, and the engine dies.",
-    async crash() {
-      const engine = await new SimulatedEngine({ connector: "moriio", role: "decode" }).start();
-      const ports = { remote_handshake_port: 6301, remote_notify_port: 61005 };
-      const kv_transfer_params = { do_remote_prefill: true, transfer_id: "tx-1", remote_host: "", ...ports };
-      const body = JSON.stringify({ prompt: "Hello", kv_transfer_params });
-      const headers = { "content-type": "application/json" };
-      await request(`${engine.url}/v1/completions`, { method: "POST", headers, body }).catch(() => {});
-      const { problems } = validateKvTransferParams(kv_transfer_params, { connector: "moriio" });
-      const refusal = problems.map(({ message }) => `  - ${message}\n`).join("");
-      return `${await explained(engine.log)}\n$ pd-proxy validate --connector moriio leg.json\n${refusal}`;
+    story: "Another router sends decode-1 a MoRIIO leg whose remote_host is empty, and the engine dies.",
+    crash: {
+      role: "decode",
+      async kill({ url, log }) {
+        const ports = { remote_handshake_port: 6301, remote_notify_port: 61005 };
+        const kv_transfer_params = {
+          do_remote_prefill: true,
+          transfer_id: "tx-1",
+          remote_host: "",
+          ...ports,
+        };
+        const body = JSON.stringify({ prompt: "Hello", kv_transfer_params });
+        const headers = { "content-type": "application/json" };
+        await request(`${url}/v1/completions`, { method: "POST", headers, body }).catch(() => {});
+        const { problems } = validateKvTransferParams(kv_transfer_params, { connector: "moriio" });
+        const refusal = problems.map(({ message }) => `  - ${message}\n`).join("");
+        return { log, more: `$ pd-proxy validate --connector moriio leg.json\n${refusal}` };
+      },
     },
   },
   "stale-block-size": {
@@ -82,13 +91,34 @@ export const faults = {
 
 export const faultNames = Object.keys(faults);
 
-export async function showFault({ story, crash }: StagedFault, serving: Serving): Promise<void> {
+async function showCrash({ role, kill }: Crash, engines: readonly SimulatedEngine[]): Promise<Finding[]> {
+  const { log, more } = await kill(
+    engines.findLast(({ options }) => options.role === role) as SimulatedEngine,
+  );
+  const { findings } = await explainLog(Readable.from([Buffer.from(log.join("\n"))]));
+  console.log(`Its log:\n  ${log.join("\n  ")}\n\n$ pd-proxy explain engine.log`);
+  console.log(describeFindings(findings, "No fault found."));
+  if (more) console.log(more);
+  return findings.map((each) => ({
+    ...each,
+    engine: `${role}-1`,
+    evidence: ["the demo ran `pd-proxy explain` on its log", ...each.evidence],
+  }));
+}
+
+/** Gives the findings that the proxy cannot make for itself, since it reads no engine's log. */
+export async function showFault(
+  { story, crash }: StagedFault,
+  serving: Serving,
+  engines: readonly SimulatedEngine[],
+): Promise<Finding[]> {
   console.log(`${story}\n`);
-  if (crash) return console.log(`${await crash()}\nThe engines below are sound ones.`);
+  if (crash) return showCrash(crash, engines);
   console.log("$ pd-proxy doctor");
   // Simulated engines are quick, so a hang shows soon.
   const settings = { ...serving.settings, first_token_timeout: 3 };
   console.log(
     `\n${(await examineFleet({ ...serving, settings }, loadSecrets(settings, {}), console.log)).text}`,
   );
+  return [];
 }
