@@ -1,63 +1,16 @@
-// SCREENSHOTS=FOLDER keeps pictures of the page.
-
-import { afterAll, beforeAll, expect } from "vitest";
+import { expect } from "vitest";
 import { startWatched } from "../discovery/support.ts";
 import { ask, chat } from "../support/client.ts";
-import { launch, until } from "../support/command.ts";
+import { until } from "../support/command.ts";
 import { replyWith } from "../support/injected-faults.ts";
 import { configFile, startPools } from "../support/pools.ts";
 import { startEngine, test } from "../support/stack.ts";
-import { launchChromium } from "./chromium.ts";
-
-const patienceMs = 60_000;
-const desktop = { viewport: { width: 1280, height: 800 } };
-const phone = { viewport: { width: 360, height: 700 } };
-
-let browser: Awaited<ReturnType<typeof launchChromium>>;
-beforeAll(async () => {
-  browser = await launchChromium();
-});
-afterAll(() => browser.close());
-
-async function openPage(url, options = {}) {
-  const page = await browser.newPage({ ...desktop, ...options });
-  page.setDefaultTimeout(patienceMs);
-  const complaints = [];
-  page.on("pageerror", (error) => complaints.push(String(error)));
-  page.on("console", (message) => complaints.push(message.text()));
-  page.on("request", (request) => {
-    if (new URL(request.url()).host !== new URL(url).host) complaints.push(request.url());
-  });
-  await page.goto(url);
-  return Object.assign(page, {
-    stop: () => page.close(),
-    shows: (selector, hasText) => page.locator(selector, { hasText }).first().waitFor(),
-    async expectSound(name) {
-      const { SCREENSHOTS } = process.env;
-      expect(complaints).toEqual([]);
-      expect(
-        await page.evaluate(() => document.documentElement.scrollWidth - innerWidth),
-      ).toBeLessThanOrEqual(0);
-      if (SCREENSHOTS) await page.screenshot({ path: `${SCREENSHOTS}/${name}.png`, fullPage: true });
-    },
-  });
-}
-
-async function startFleet(start, options) {
-  const stack = await start({ ...options, flags: ["--admin-port", "0"] });
-  return { ...stack, adminUrl: stack.proxy.log().find(({ msg }) => msg === "admin listening").url };
-}
+import { openPage, patienceMs, phone, startDemo, startFleet } from "./page.ts";
 
 test("the demo's page shows its traffic and its broken link, in light, in dark and on a phone", async ({
   own,
 }) => {
-  const demo = launch(["demo", "--fault", "wrong-interface", "--traffic", "8", "--port", "0"]);
-  await own({ kill: () => demo.child.kill("SIGKILL") });
-  const url = await until(
-    () => /^Status page: (\S+)/m.exec(demo.lines.join("\n"))?.[1],
-    "its URL",
-    patienceMs,
-  );
+  const url = await startDemo(own, "--fault", "wrong-interface", "--traffic", "8");
   const backgrounds = [];
   for (const [name, options] of Object.entries({ light: {}, dark: { colorScheme: "dark" }, phone })) {
     const page = await own(openPage(url, options));
@@ -84,7 +37,8 @@ test("it follows an engine's death, and says when the proxy itself has gone", as
   await page.shows("#verdict", "no usable decode engine, 1 engine out");
   await page.shows("#engines tr", /decode-0.*down/);
   await ask(chat());
-  await page.shows("#faults", /no_engine_available.*decode-0.*Fix/);
+  await page.shows("#faults", /no_engine_available.*decode-0/);
+  expect(await page.textContent("#faults")).not.toContain("Fix:");
   await page.shows("#verdict", "requests failed in the last minute");
   await page.expectSound("engine-down");
   await proxy.kill();
@@ -115,6 +69,8 @@ test("hostile names and errors stay text, and callers' mistakes do not push out 
   await page.shows("#faults li", /bad_prefill_reply.*<img src=x/);
   await page.shows("#faults li", /invalid_kv_transfer_params.*<script>/);
   expect(await page.locator("#faults li").count()).toBe(12);
+  // Only the engines' two faults have a fix that adds to their message.
+  expect(await page.locator("#faults strong", { hasText: "Fix:" }).count()).toBe(2);
   expect(await page.textContent("main")).not.toContain("quoting the prompt");
 
   // The configuration refuses such a name, so it is put in on the way.
@@ -124,6 +80,9 @@ test("hostile names and errors stay text, and callers' mistakes do not push out 
   );
   for (const section of ["#engines", "#links"]) await page.shows(section, markup);
   expect(await page.locator("main img, main script").count()).toBe(0);
+  await page.getByRole("button", { name: `Drain ${markup}` }).click();
+  await page.shows("dialog", markup);
+  expect(await page.locator("dialog img, dialog script").count()).toBe(0);
   await page.expectSound("hostile");
   await expect(
     page.evaluate((text) => document.body.insertAdjacentHTML("beforeend", text), markup),

@@ -1,20 +1,12 @@
-// Serves the status page and its data.
+// Serves the status page, its data and its one control.
 
 import { readdirSync, readFileSync } from "node:fs";
 import { extname } from "node:path";
 import type { FastifyInstance } from "fastify";
-import type { EngineRole } from "../../connectors/peer.ts";
-import type { Engine } from "../../fleet/engine.ts";
-import { Link, linkAsJson } from "../../fleet/links.ts";
-import type { Pool } from "../../pool/pool.ts";
-import type { History } from "../../telemetry/history.ts";
-import { describeEngine, describePool, type EngineRoutesOptions } from "../admin/engines.ts";
-import type { StatusView } from "./view.ts";
+import { drainEngine } from "./drain.ts";
+import { type StatusPageOptions, statusOf } from "./status.ts";
 
-export interface StatusPageOptions extends EngineRoutesOptions {
-  readonly admission: { readonly inFlight: number };
-  readonly history: History;
-}
+export type { StatusPageOptions };
 
 const folder = new URL("browser/", import.meta.url);
 
@@ -43,37 +35,5 @@ export function addStatusPage(app: FastifyInstance, options: StatusPageOptions):
     app.get(path, (_request, reply) => reply.headers(headers).type(type).send(content));
   }
   app.get("/admin/status", (_request, reply) => reply.headers(headers).send(statusOf(options)));
-}
-
-function statusOf({ pools, admission, history }: StatusPageOptions): StatusView {
-  const inRole = (role: EngineRole) =>
-    pools.flatMap((pool) =>
-      pool.fleet.engines
-        .filter((engine) => engine.role === role)
-        .sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }))
-        .map((engine) => ({ pool, engine })),
-    );
-  const [prefills, decodes] = [inRole("prefill"), inRole("decode")];
-  const linkOf = ({ name, links }: Pool, prefill: Engine, decode: Engine) => {
-    // A link that was never used may still be taken to be broken.
-    const link = links.find(prefill, decode) ?? (links.faultOf(prefill, decode) && new Link(prefill, decode));
-    return link ? { pool: name, ...linkAsJson(links, link) } : null;
-  };
-  const described = pools.map(describePool);
-  return {
-    now: Date.now(),
-    connector: [...new Set(described.map(({ connector }) => connector))].join(", "),
-    pools: described,
-    in_flight: admission.inFlight,
-    queued: history.queued(),
-    missing: [...new Set(described.flatMap(({ missing }) => missing))],
-    engines: [...prefills, ...decodes, ...inRole("plain")].map(({ pool, engine }) =>
-      describeEngine(pool, engine),
-    ),
-    links: prefills.map(({ pool, engine }) =>
-      decodes.map((other) => (other.pool === pool ? linkOf(pool, engine, other.engine) : null)),
-    ),
-    history: history.periods(),
-    faults: history.faults.all(),
-  };
+  app.post("/admin/drain", ({ body }) => drainEngine(options, body));
 }

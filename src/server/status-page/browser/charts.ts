@@ -2,9 +2,8 @@
 
 import type { PeriodView, StatusView } from "../view.ts";
 import { html, svg } from "./dom.ts";
-import { duration, quiet } from "./words.ts";
-
-const minuteMs = 60_000;
+import { lastMinute, minuteMs } from "./traffic.ts";
+import { ago, duration, percent, quiet } from "./words.ts";
 
 interface Chart {
   readonly title: string;
@@ -16,8 +15,6 @@ interface Chart {
   readonly leastTop: number;
   format(value: number): string;
 }
-
-const percent = (share: number) => `${Math.round(100 * share)} %`;
 
 function roundedUp(value: number): number {
   const unit = 10 ** Math.floor(Math.log10(value));
@@ -74,18 +71,30 @@ function draw(
 
 export function charts(status: StatusView): Element[] {
   const { history, now, queued, in_flight } = status;
-  const lastMinute = history.filter(({ at }) => now - at <= minuteMs);
-  const sum = (key: "requests" | "prompt_tokens" | "cached_tokens") =>
-    lastMinute.reduce((total, period) => total + period[key], 0);
-  const perSecond = sum("requests") / Math.max(1, (now - (lastMinute[0]?.at ?? now)) / 1000);
-  const timed = lastMinute.findLast((period) => period.first_token_p50_ms !== null);
+  const { sum, perSecond, lostShare, isTrouble } = lastMinute(status);
+  const timed = history.findLast((period) => period.first_token_p50_ms !== null);
+  const age = timed && now - timed.at > minuteMs ? `; streams last began ${ago(timed.at, now)}` : "";
+  const rate = `${perSecond.toFixed(1)} a second`;
+  // A period that has only just begun has no rate worth drawing.
+  const rateOf = (count: number, { ms }: PeriodView) => (ms < 1000 ? null : (1000 * count) / ms);
   const all: Chart[] = [
+    {
+      title: "Requests",
+      figure: isTrouble ? `${percent(lostShare)} failed` : rate,
+      note: isTrouble ? `Of ${rate}; failures are dashed` : `Failed (dashed): ${percent(lostShare)}`,
+      lines: [
+        (period) => rateOf(period.requests, period),
+        (period) => rateOf(period.failed + period.unserved, period),
+      ],
+      leastTop: 1,
+      format: String,
+    },
     {
       title: "Time to first token",
       figure: timed ? duration(timed.first_token_p50_ms ?? 0) : "–",
       note: timed
-        ? `Median; 95th percentile (dashed) ${duration(timed.first_token_p95_ms ?? 0)}`
-        : "No stream in the last minute",
+        ? `Median; p95 (dashed) ${duration(timed.first_token_p95_ms ?? 0)}${age}`
+        : "No stream has begun lately",
       lines: [(period) => period.first_token_p50_ms, (period) => period.first_token_p95_ms],
       leastTop: 10,
       format: duration,
@@ -103,7 +112,7 @@ export function charts(status: StatusView): Element[] {
     {
       title: "Queue",
       figure: `${queued} waiting`,
-      note: `${in_flight} in flight, ${perSecond.toFixed(1)} requests a second`,
+      note: `${in_flight} in flight`,
       lines: [(period) => period.queued],
       leastTop: 10,
       format: String,

@@ -37,7 +37,9 @@ function update(old: ChildNode, next: Node): void {
     old.replaceWith(next);
     return;
   }
-  for (const name of old.getAttributeNames()) if (!next.hasAttribute(name)) old.removeAttribute(name);
+  // Whether details are open is the reader's choice.
+  for (const name of old.getAttributeNames())
+    if (name !== "open" && !next.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of next.attributes) old.setAttribute(name, value);
   show(old, ...next.childNodes);
 }

@@ -2,10 +2,11 @@
 
 import type { EngineView, PoolView, StatusView } from "../view.ts";
 import { type Child, html } from "./dom.ts";
-import { brokenLinks } from "./trouble.ts";
+import { drainControl } from "./drain.ts";
+import { brokenLinks } from "./pairs.ts";
 import { badge, counted, quiet, someOf } from "./words.ts";
 
-const columns = ["Engine", "Health", "Load", "Advertised", "Block size"];
+const columns = ["Engine", "Health", "Load", "Advertised", "Block size", "Service"];
 
 const sizeSources: Readonly<Record<string, string>> = {
   engine_reply: "from its reply",
@@ -18,10 +19,26 @@ const sizeSources: Readonly<Record<string, string>> = {
 
 const small = (text: string) => html("small", {}, text);
 
-function health({ healthy, draining, stalled, reason }: EngineView, broken: number): Child[] {
-  if (!reason)
-    return broken ? [badge("wary", "up"), small(`${counted(broken, "link")} broken`)] : [badge("good", "up")];
-  if (draining) return [badge("wary", "draining"), !healthy && small(reason)];
+/** A prefill engine with no open leg may still have KV that a decode engine is yet to read. */
+function drainProgress({ idle, load, transfers, moves_streams }: EngineView): Child[] {
+  if (idle) return [badge("good", "drained"), small("idle, safe to stop")];
+  const work = load > 0 ? `${counted(load, "leg")} open` : `holds KV for ${counted(transfers, "request")}`;
+  return [
+    badge("wary", "draining"),
+    small(`do not stop yet: ${work}${moves_streams ? ", moving streams" : ""}`),
+  ];
+}
+
+function health(engine: EngineView, broken: number): Child[] {
+  const { healthy, draining, stalled, reason, findings } = engine;
+  if (!reason) {
+    const doubts = [
+      broken > 0 && `${counted(broken, "link")} broken`,
+      ...findings.map(({ code }) => code),
+    ].filter(Boolean);
+    return doubts.length > 0 ? [badge("wary", "up"), small(doubts.join(", "))] : [badge("good", "up")];
+  }
+  if (draining) return healthy ? drainProgress(engine) : [badge("out", "down"), small(reason)];
   if (stalled && healthy) return [badge("bad", "stalled"), small(reason)];
   return [badge("bad", healthy ? "full" : "down"), small(reason)];
 }
@@ -52,8 +69,7 @@ export function engineTable(status: StatusView): Child[] {
   const max = Math.max(8, ...engines.map(({ load }) => load));
   const hasPools = status.pools.length > 1;
   const broken = brokenLinks(status);
-  const brokenOf = ({ name, pool }: EngineView) =>
-    broken.filter((link) => link.pool === pool && [link.prefill, link.decode].includes(name)).length;
+  const brokenOf = (engine: EngineView) => broken.filter(({ ends }) => ends.includes(engine)).length;
   const row = (engine: EngineView) => {
     const { name, pool, role, url, load } = engine;
     const meter = html("progress", { value: load, max, "aria-hidden": true });
@@ -62,6 +78,7 @@ export function engineTable(status: StatusView): Child[] {
       [String(load), meter],
       advertisedAddress(engine),
       blockSize(engine),
+      drainControl(engine),
     ];
     return html(
       "tr",
@@ -70,7 +87,8 @@ export function engineTable(status: StatusView): Child[] {
       ...cells.map((cell, index) => html("td", { "data-label": columns[index + 1] }, ...cell)),
     );
   };
-  const troubleOf = (engine: EngineView) => (engine.reason ? engines.length : brokenOf(engine));
+  const troubleOf = (engine: EngineView) =>
+    engine.reason ? engines.length : brokenOf(engine) + engine.findings.length;
   const rows = engines.toSorted((a, b) => troubleOf(b) - troubleOf(a)).map(row);
   const head = html("tr", {}, ...columns.map((column) => html("th", { scope: "col" }, column)));
   const table = html("table", {}, html("thead", {}, head), html("tbody", {}, ...rows));

@@ -1,10 +1,12 @@
 // Each pool's matrix of links.
 
-import type { LinkView, StatusView } from "../view.ts";
+import type { EngineView, StatusView } from "../view.ts";
 import { type Child, html } from "./dom.ts";
-import { badge, fixLine, marks, quiet } from "./words.ts";
+import { labelsFor } from "./labels.ts";
+import { type Pair, rowsOf } from "./pairs.ts";
+import { badge, capitalised, fixLine, marks, quiet, when } from "./words.ts";
 
-const tones = { proven: "good", broken: "bad", unverified: "unknown" } as const;
+const tones = { proven: "good", broken: "bad", unverified: "unknown", out: "out" } as const;
 const mostWithLevelNames = 3;
 
 const steps: Readonly<Record<string, [rows: number, columns: number]>> = {
@@ -14,20 +16,8 @@ const steps: Readonly<Record<string, [rows: number, columns: number]>> = {
   ArrowRight: [0, 1],
 };
 
-const nameOf = ({ prefill, decode }: LinkView) => `${prefill} → ${decode}`;
-const keyOf = (link: LinkView) => `${link.pool} ${nameOf(link)}`;
-
-/** One pool's links: a row for each prefill engine. */
-function rowsOf({ engines, links }: StatusView, pool: string): LinkView[][] {
-  const inRole = (role: string) =>
-    [...engines.filter((each) => each.role === role).entries()].filter(([, each]) => each.pool === pool);
-  const unchecked = { pool, state: "unverified", evidence: ["it has not been checked"] } as const;
-  return inRole("prefill").map(([row, { name: prefill }]) =>
-    inRole("decode").map(
-      ([column, { name: decode }]) => links[row]?.[column] ?? { prefill, decode, ...unchecked },
-    ),
-  );
-}
+const nameOf = ({ prefill, decode }: Pair) => `${prefill} → ${decode}`;
+const keyOf = (link: Pair) => `${link.pool} ${nameOf(link)}`;
 
 /** The matrix, and the evidence for one link of it. It is one tab stop, and the arrow keys move within it. */
 export class LinkMatrix {
@@ -50,6 +40,7 @@ export class LinkMatrix {
     const chosen =
       links.find((link) => keyOf(link) === this.#chosen) ??
       links.find(({ state }) => state === "broken") ??
+      links.find(({ state }) => state === "out") ??
       links[0];
     if (!chosen) return [quiet("A link needs a prefill engine and a decode engine.")];
     const legend = Object.entries(tones).map(([state, tone]) => {
@@ -60,36 +51,40 @@ export class LinkMatrix {
     return [
       html("p", { class: "legend" }, ...legend),
       html("div", { class: "scrolls" }, ...tables),
-      details(chosen),
+      details(chosen, status.now),
     ];
   }
 }
 
-function table(rows: LinkView[][], chosen: LinkView, namesPool: boolean): Element {
+function table(rows: Pair[][], chosen: Pair, namesPool: boolean): Element {
   const [first = []] = rows;
-  const heading = (scope: string, name = "") => html("th", { scope, title: name }, html("span", {}, name));
+  const headings = (scope: string, names: string[]) =>
+    labelsFor(names).map((label, at) => html("th", { scope, title: names[at] }, html("span", {}, label)));
+  const columnHeadings = headings(
+    "col",
+    first.map(({ decode }) => decode),
+  );
+  const rowHeadings = headings(
+    "row",
+    rows.map(([link]) => link?.prefill ?? ""),
+  );
   // Each table is one tab stop.
   const stop = rows.flat().includes(chosen) ? chosen : first[0];
-  const line = (row: LinkView[]) =>
-    html(
-      "tr",
-      {},
-      heading("row", row[0]?.prefill),
-      ...row.map((link) => cell(link, link === chosen, link === stop)),
-    );
+  const line = (row: Pair[], at: number) =>
+    html("tr", {}, rowHeadings[at], ...row.map((link) => cell(link, link === chosen, link === stop)));
   return html(
     "table",
     { class: first.length > mostWithLevelNames ? "dense" : undefined },
     namesPool && html("caption", {}, first[0]?.pool),
-    html("thead", {}, html("tr", {}, html("td"), ...first.map(({ decode }) => heading("col", decode)))),
+    html("thead", {}, html("tr", {}, html("td"), ...columnHeadings)),
     html("tbody", {}, ...rows.map(line)),
   );
 }
 
-function cell(link: LinkView, isChosen: boolean, isTabStop: boolean): Element {
+function cell(link: Pair, isChosen: boolean, isTabStop: boolean): Element {
   const tone = tones[link.state];
   const label = `${nameOf(link)}: ${link.state}`;
-  const attributes = { class: tone, value: keyOf(link), title: label, "aria-label": label };
+  const attributes = { class: `cell ${tone}`, value: keyOf(link), title: label, "aria-label": label };
   return html(
     "td",
     {},
@@ -97,14 +92,21 @@ function cell(link: LinkView, isChosen: boolean, isTabStop: boolean): Element {
   );
 }
 
-function details(link: LinkView): Element {
-  const { state, evidence, code, fix } = link;
+function details(link: Pair, now: number): Element {
+  const { state, ends, evidence, worked_at, code, fix } = link;
+  const end = ({ role, url, healthy, out_since, reason }: EngineView) => {
+    const since = out_since === null ? "" : ` since ${when(out_since, now)}`;
+    return quiet(`${capitalised(role)}: ${url}`, !healthy && `, out${since}: ${reason}`);
+  };
+  const isOut = state === "out";
   return html(
     "div",
     { id: "link" },
-    html("h3", {}, badge(tones[state], code ?? state), nameOf(link)),
-    ...evidence.map((seen) => quiet(seen)),
-    fix && fixLine(fix),
+    html("h3", {}, badge(tones[state], isOut ? state : (code ?? state)), nameOf(link)),
+    ...ends.map(end),
+    worked_at !== null && quiet(`KV last moved: ${when(worked_at, now)}`),
+    ...evidence.map((seen) => quiet(isOut ? `Before that: ${seen}` : capitalised(seen))),
+    fixLine(fix),
   );
 }
 

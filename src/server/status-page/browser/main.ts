@@ -1,25 +1,30 @@
 // Fetches the status, and draws the page.
 
 import type { StatusView } from "../view.ts";
+import { callAdmin } from "./admin.ts";
 import { charts } from "./charts.ts";
 import { byId, show } from "./dom.ts";
+import { DrainDialog } from "./drain.ts";
 import { engineTable } from "./engines.ts";
+import { recentFaults } from "./faults.ts";
 import { LinkMatrix } from "./links.ts";
-import { currentTrouble, headline, recentFaults } from "./trouble.ts";
-import { badge, counted } from "./words.ts";
+import { currentTrouble, headline } from "./trouble.ts";
+import { badge, counted, marks, type Tone } from "./words.ts";
 
 const refreshMs = 2000;
-const patienceMs = 10_000;
 const mostBesideEngines = 8;
-// Without any token that was typed into the address, which `fetch` would refuse.
-const source = new URL("admin/status", location.origin + location.pathname);
 
 let latest: StatusView | undefined;
+let next = Promise.withResolvers<void>();
+const refreshNow = () => next.resolve();
 const matrix = new LinkMatrix(byId("links"), () => latest && show(byId("links"), ...matrix.draw(latest)));
+new DrainDialog(byId("engines"), () => latest, refreshNow);
+// A browser slows the timers of a tab that has been hidden for long.
+document.addEventListener("visibilitychange", refreshNow);
 
-function announce(trouble: string): void {
-  show(byId("verdict"), trouble ? badge("bad", trouble) : badge("good", "no engine or link is in trouble"));
-  document.title = trouble ? `${trouble} · pd-proxy` : "pd-proxy";
+function announce({ tone, text }: { tone: Tone; text: string }): void {
+  show(byId("verdict"), badge(tone, text));
+  document.title = tone === "good" ? "pd-proxy" : `${marks[tone]} ${text} · pd-proxy`;
 }
 
 function draw(status: StatusView): void {
@@ -38,18 +43,19 @@ function draw(status: StatusView): void {
 }
 
 async function refresh(): Promise<void> {
-  const reply = await fetch(source, { signal: AbortSignal.timeout(patienceMs) }).catch(() => undefined);
+  const reply = await callAdmin("status");
   const status: StatusView | undefined = reply?.ok ? await reply.json().catch(() => undefined) : undefined;
   document.body.classList.toggle("stale", !status);
   latest = status ?? latest;
-  if (status) draw(status);
-  else
-    announce(
-      `the proxy ${reply ? `answers ${reply.status}` : "does not answer"}, so this page is out of date`,
-    );
+  if (status) return draw(status);
+  const text = `the proxy ${reply ? `answers ${reply.status}` : "does not answer"}, so this page is out of date`;
+  announce({ tone: "bad", text });
 }
 
+// A hidden tab is refreshed too, for the sake of its title.
 for (;;) {
-  if (!document.hidden || !latest) await refresh().catch(reportError);
-  await new Promise((resolve) => setTimeout(resolve, refreshMs));
+  next = Promise.withResolvers();
+  await refresh().catch(reportError);
+  setTimeout(next.resolve, refreshMs);
+  await next.promise;
 }
