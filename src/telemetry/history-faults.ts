@@ -34,7 +34,8 @@ const fixes: Readonly<Record<string, string>> = {
   internal_error: catalogue.internal_error.fix,
   bad_prefill_reply: catalogue.bad_prefill_reply.fix,
   engine_failed: catalogue.engine_failed.fix,
-  engine_busy: "Add engines, or lower --max-in-flight so that requests wait in the proxy.",
+  engine_busy:
+    "If they are busy, add engines, or lower --max-in-flight so that requests wait in the proxy. If not, their logs say why.",
   engine_key_refused:
     "Start the proxy with the engines' --api-key in `OPENAI_API_KEY`, or have callers send that key.",
 };

@@ -43,32 +43,35 @@ test("at 1366 x 650 the matrix shows on the first screen, beside a broken link's
   expect(await unseenCells(page)).toEqual([]);
 });
 
-test("long pod names give labels that differ and are not cut off", async ({ own }) => {
-  const proxy = await own(startWatched(["--connector", "nixl"]));
-  for (const [role, count] of Object.entries({ prefill: 3, decode: 10 })) {
-    for (let index = 0; index < count; index++) {
-      const { url } = await own(startEngine({ connector: "nixl", role }));
-      await proxy.post({ role, url, name: `llama-3-70b-instruct-fp8-${role}-7d9f8b6c5d-x2k9${index}` });
+test.for([3, 10])(
+  "long pod names give labels that differ and are not cut off, in %i columns",
+  async (decode, { own }) => {
+    const proxy = await own(startWatched(["--connector", "nixl"]));
+    for (const [role, count] of Object.entries({ prefill: 3, decode })) {
+      for (let index = 0; index < count; index++) {
+        const { url } = await own(startEngine({ connector: "nixl", role }));
+        await proxy.post({ role, url, name: `llama-3-70b-instruct-fp8-${role}-7d9f8b6c5d-x2k9${index}` });
+      }
     }
-  }
-  for (const [name, options] of Object.entries({ "long-names": laptop, "long-names-phone": phone })) {
-    const page = await own(openPage(proxy.adminUrl, options));
-    await page.shows("#links", "30 unverified");
-    for (const [scope, count] of Object.entries({ row: 3, col: 10 })) {
-      const labels = page.locator(`#links th[scope=${scope}] span`);
-      expect(new Set(await labels.allTextContents()).size).toBe(count);
-      const isCut = (spans) =>
-        spans.some((span) => span.scrollWidth > span.clientWidth || span.scrollHeight > span.clientHeight);
-      expect(await labels.evaluateAll(isCut)).toBe(false);
+    for (const [name, options] of Object.entries({ "long-names": laptop, "long-names-phone": phone })) {
+      const page = await own(openPage(proxy.adminUrl, options));
+      await page.shows("#links", `${3 * decode} unverified`);
+      for (const [scope, count] of Object.entries({ row: 3, col: decode })) {
+        const labels = page.locator(`#links th[scope=${scope}] span`);
+        expect(new Set(await labels.allTextContents()).size).toBe(count);
+        const isCut = (spans) =>
+          spans.some((span) => span.scrollWidth > span.clientWidth || span.scrollHeight > span.clientHeight);
+        expect(await labels.evaluateAll(isCut)).toBe(false);
+      }
+      await page.expectSound(`${name}-${decode}`);
+      if (options === laptop) {
+        await page.locator("#links table").scrollIntoViewIfNeeded();
+        expect(await unseenCells(page)).toEqual([]);
+      }
+      await page.stop();
     }
-    await page.expectSound(name);
-    if (options === laptop) {
-      await page.locator("#links table").scrollIntoViewIfNeeded();
-      expect(await unseenCells(page)).toEqual([]);
-    }
-    await page.stop();
-  }
-});
+  },
+);
 
 test.for([
   [

@@ -21,7 +21,7 @@ test("callers who all give up on a hung prefill are an outage", async ({ own, st
   for (let count = 0; count < 4; count++) await giveUp(stack);
   const page = await own(openPage(stack.adminUrl));
   await page.shows("#verdict", /outage.*no request is answered/);
-  await page.shows(top, /last 4 requests got no answer.*left before the prefill engine prefill-0/);
+  await page.shows(top, /4 requests in a row got no answer.*left before the prefill engine prefill-0/);
   await page.shows("#faults", /caller_gave_up.*4 times/);
   await page.expectSound("gave-up");
 });
@@ -96,6 +96,14 @@ test("streams that are still open have a first-token time and a rate, and count 
   await page.shows("#charts", /first token(\d{3} ms|[\d.]+ s)Median/);
   await page.shows("#charts", /Requests(?!0\.0)\d\.\d a second.*3 in flight/);
 
+  // Three minutes later they are still open.
+  await page.route("**/admin/status", async (route) => {
+    const status = await (await route.fetch()).json();
+    await route.fulfill({ json: { ...status, now: status.now + 180_000 } });
+  });
+  await page.shows("#charts", /first token\d.*streams last began 3 min ago/);
+  await page.unrouteAll({ behavior: "wait" });
+
   for (const { body } of streams) body.on("error", () => {}).destroy();
   await page.shows("#charts", "0 in flight");
   const { history, faults } = await (await fetch(`${adminUrl}/admin/status`)).json();
@@ -143,4 +151,13 @@ test("dead engines' links are grey, with addresses and times, until they are bac
 
   await decodes[0].start();
   await page.shows(".legend", /proven.*2 out/);
+});
+
+test("causes past the first four are folded away, and stay open through updates", async ({ own, start }) => {
+  const { adminUrl, decodes } = await startFleet(start, { decodes: 7 });
+  for (const [index, decode] of decodes.slice(1).entries()) decode.healthStatus = 500 + index;
+  const page = await own(openPage(adminUrl));
+  await page.getByText("2 more").click();
+  decodes[6].kill();
+  await page.shows("#trouble details article", /decode-6.*refuses connections/);
 });

@@ -3,7 +3,7 @@
 import type { PeriodView, StatusView } from "../view.ts";
 import { html, svg } from "./dom.ts";
 import { lastMinute, minuteMs } from "./traffic.ts";
-import { ago, duration, percent, quiet } from "./words.ts";
+import { ago, duration, percent, quiet, type Tone } from "./words.ts";
 
 interface Chart {
   readonly title: string;
@@ -11,6 +11,8 @@ interface Chart {
   readonly note: string;
   /** The second is dashed. */
   readonly lines: readonly ((period: PeriodView) => number | null)[];
+  /** Colours the dashed line. */
+  readonly tone?: Tone | undefined;
   /** The least that the top of the scale may be. */
   readonly leastTop: number;
   format(value: number): string;
@@ -34,7 +36,7 @@ function pathOf(points: readonly ([x: number, y: number] | null)[]): string {
 
 function draw(
   { history, now }: StatusView,
-  { title, figure, note, lines, leastTop, format }: Chart,
+  { title, figure, note, lines, tone, leastTop, format }: Chart,
 ): Element {
   const spanMs = minuteMs * Math.max(1, Math.round((now - (history[0]?.at ?? now)) / minuteMs));
   const periods = history.filter(({ at }) => now - at <= spanMs);
@@ -59,7 +61,7 @@ function draw(
     html("p", { class: "axis" }, ...labels.map((label) => html("span", {}, label)));
   return html(
     "article",
-    { class: "card" },
+    { class: tone ? `card ${tone}` : "card" },
     html("h2", {}, title),
     html("p", { class: "figure" }, figure),
     quiet(note),
@@ -80,6 +82,7 @@ export function charts(status: StatusView): Element[] {
   const all: Chart[] = [
     {
       title: "Requests",
+      tone: isTrouble ? "bad" : undefined,
       figure: isTrouble ? `${percent(lostShare)} failed` : rate,
       note: isTrouble ? `Of ${rate}; failures are dashed` : `Failed (dashed): ${percent(lostShare)}`,
       lines: [

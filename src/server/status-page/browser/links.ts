@@ -7,7 +7,8 @@ import { type Pair, rowsOf } from "./pairs.ts";
 import { badge, capitalised, fixLine, marks, quiet, when } from "./words.ts";
 
 const tones = { proven: "good", broken: "bad", unverified: "unknown", out: "out" } as const;
-const mostWithLevelNames = 3;
+// In letters, over all of a matrix's columns, each of which is at least as wide as its cell.
+const level = { most: 28, cell: 8 };
 
 const steps: Readonly<Record<string, [rows: number, columns: number]>> = {
   ArrowUp: [-1, 0],
@@ -68,13 +69,17 @@ function table(rows: Pair[][], chosen: Pair, namesPool: boolean): Element {
     "row",
     rows.map(([link]) => link?.prefill ?? ""),
   );
+  const width = columnHeadings.reduce(
+    (sum, { textContent }) => sum + Math.max(level.cell, textContent.length),
+    0,
+  );
   // Each table is one tab stop.
   const stop = rows.flat().includes(chosen) ? chosen : first[0];
   const line = (row: Pair[], at: number) =>
     html("tr", {}, rowHeadings[at], ...row.map((link) => cell(link, link === chosen, link === stop)));
   return html(
     "table",
-    { class: first.length > mostWithLevelNames ? "dense" : undefined },
+    { class: width > level.most ? "dense" : undefined },
     namesPool && html("caption", {}, first[0]?.pool),
     html("thead", {}, html("tr", {}, html("td"), ...columnHeadings)),
     html("tbody", {}, ...rows.map(line)),

@@ -72,7 +72,7 @@ function outages(status: StatusView): Element[] {
     .slice(0, mostCauses)
     .flatMap(([{ message, fix }]) => [words(message), fixLine(fix)]);
   const failing = isOutage
-    ? card("bad", "outage", `The last ${lostInRow} requests got no answer`, ...details)
+    ? card("bad", "outage", `At least ${lostInRow} requests in a row got no answer`, ...details)
     : card("bad", "failures", `${counted(lost, "request")} failed in the last minute`, ...details);
   return [...down, failing];
 }
