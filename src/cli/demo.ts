@@ -60,11 +60,12 @@ export const command: Command = {
     const load = () =>
       loadServing(demoTable, [...args, "--connector", connector, ...pageArgs, ...engineArgs], process.env);
     const serving = await load();
-    if (fault) await showFault(fault, serving);
+    const findings = fault && (await showFault(fault, serving, engines));
     const { settings } = serving;
     return runProxy({
       settings,
       config: { serving, load },
+      findings,
       // Simulated engines need no key, so there is none to lend.
       secrets: loadSecrets(settings, {}),
       onListening(proxy) {

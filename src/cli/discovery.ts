@@ -10,14 +10,15 @@ import type { PoolConfig } from "../config/pools.ts";
 import { flagOf } from "../config/settings.ts";
 import { toMs } from "../config/values.ts";
 import { registrationReader } from "../connectors/registration.ts";
+import type { Drains } from "../fleet/discovery/drains.ts";
 import { ListSource } from "../fleet/discovery/list.ts";
 import { Roster } from "../fleet/discovery/roster.ts";
 import type { Source } from "../fleet/discovery/source.ts";
 import type { Pool } from "../pool/pool.ts";
 
 export interface Discovery {
-  /** The two lists that the operator edits. */
-  readonly lists: { readonly config: ListSource; readonly admin: ListSource };
+  /** The lists that the operator edits. */
+  readonly lists: { readonly config: ListSource; readonly admin: ListSource; readonly drains: Drains };
   /** Leaves the fleet as it is, and frees the ports. */
   stop(): void;
 }
@@ -42,7 +43,7 @@ export async function startDiscovery(
     stop();
     throw new ConfigError(error.message);
   });
-  return { lists, stop };
+  return { lists: { ...lists, drains: roster.drains }, stop };
 }
 
 async function kubernetes(

@@ -7,6 +7,7 @@ import type { Secrets } from "../config/secrets.ts";
 import type { ServeSettings } from "../config/serving.ts";
 import { toMs } from "../config/values.ts";
 import type { Role } from "../connectors/peer.ts";
+import type { Finding } from "../doctor/finding.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
 import type { Pool } from "../pool/pool.ts";
 import { Access } from "../server/access.ts";
@@ -28,6 +29,8 @@ export interface ProxyOptions {
   readonly secrets: Secrets;
   /** Where the pools of `serve` and `demo` come from. */
   readonly config?: Reloadable;
+  /** What the demo has read in its engines' logs, for the status page. */
+  readonly findings?: readonly Finding[] | undefined;
   readonly guarded?: { readonly pool: PoolConfig; readonly engine: EngineSpec & { readonly role: Role } };
 }
 
@@ -41,7 +44,7 @@ export interface RunningProxy {
 }
 
 export async function startProxy(
-  { settings, secrets, config, guarded }: ProxyOptions,
+  { settings, secrets, config, findings = [], guarded }: ProxyOptions,
   log: Log,
 ): Promise<RunningProxy> {
   const { logger } = log;
@@ -57,7 +60,7 @@ export async function startProxy(
     : (config?.serving.pools ?? []).map((pool) => new RunningPool(context, pool));
   if (guarded) running[0]?.pool.fleet.update([{ spec: guarded.engine, sources: ["config"], drain: false }]);
   if (config) await Promise.all(running.map((each) => each.discover(config.serving.settings)));
-  const admin = config && (await startAdmin(config.serving.settings, context, running));
+  const admin = config && (await startAdmin(config.serving.settings, context, running, findings));
 
   const access = new Access({
     apiKeys: settings.api_key,
@@ -131,6 +134,7 @@ async function startAdmin(
   { admin_port: port, admin_host: host, admin_token: token }: ServeSettings,
   { services, secrets }: PoolContext,
   running: readonly RunningPool[],
+  findings: readonly Finding[],
 ) {
   if (port === undefined) return undefined;
   const { createAdminServer } = await import("../server/admin/admin.ts");
@@ -139,7 +143,7 @@ async function startAdmin(
   // The certificate is for the proxy's public name, which a caller on loopback does not use.
   const tls = isLoopback(host) ? undefined : secrets.tls;
   const listsOf = (pool: Pool) => running.find((each) => each.pool === pool)?.discovery?.lists;
-  const app = createAdminServer({ ...services, listsOf, history, host, token, tls });
+  const app = createAdminServer({ ...services, listsOf, history, findings, host, token, tls });
   const url = await listen(app, { host, port, isTls: tls !== undefined, flagPrefix: "--admin-" });
   services.logger.info({ url }, "admin listening");
   return { url, history, close: () => app.close() };

@@ -83,7 +83,6 @@ export class Fleet {
 
   /** Makes this the whole fleet. An engine whose name or settings have changed is replaced by a new one. */
   update(fleet: readonly Wanted[]): void {
-    const serving = this.engines.filter((engine) => !isOutgoing(this.#membershipOf(engine)));
     const bySpec = new Map(this.engines.map((engine) => [this.#membershipOf(engine).wanted.spec, engine]));
     const staying = new Set(
       fleet.map((wanted) => {
@@ -97,7 +96,7 @@ export class Fleet {
       membership.isLeaving = !staying.has(engine);
       if (!isOutgoing(membership)) engine.health.setDraining(false);
     }
-    const outgoing = serving.filter((engine) => isOutgoing(this.#membershipOf(engine)));
+    const outgoing = this.engines.filter((engine) => isOutgoing(this.#membershipOf(engine)));
     // Were these drained at once, swapping a role's only engine would leave a moment with none.
     const firstChecks = [...staying].map((engine) => this.#membershipOf(engine).firstCheck);
     this.settled = Promise.all(firstChecks).then(() => {

@@ -44,6 +44,8 @@ export class Request implements Watched {
   canRetry = true;
   /** Set where its stream could go on elsewhere. */
   askToMove: (() => void) | undefined;
+  /** Told a stream's time to first token, which its record gives only once it has ended. */
+  onFirstToken: ((ms: number) => void) | undefined;
 
   readonly #parent: Request | undefined;
   readonly #children: Request[] = [];
@@ -103,7 +105,11 @@ export class Request implements Watched {
       this.#parent.commit();
       return;
     }
-    if (this.isStreamed) this.log.note({ first_token_ms: this.services.clock.now() - this.arrivedAt });
+    if (this.isStreamed) {
+      const ms = this.services.clock.now() - this.arrivedAt;
+      this.log.note({ first_token_ms: ms });
+      this.onFirstToken?.(ms);
+    }
     this.#describe();
   }
 

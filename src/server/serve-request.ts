@@ -42,6 +42,7 @@ export async function serveRequest(
   const path = route?.path ?? "other";
   const sink = new HttpSink(response, services.replyBudget, route?.dialect);
   const request = new Request(services, path, sink);
+  request.onFirstToken = (ms) => deps.history?.firstToken(ms);
   response.on("close", () => response.writableEnded || request.stop());
   request.log.note({ client_address: clientAddress(incoming) });
   for (const name of forwardedHeaders) if (name in headers) request.legHeaders[name] = String(headers[name]);
@@ -77,7 +78,7 @@ export async function serveRequest(
       "request",
     );
     endSpan?.(record);
-    deps.history?.observe(record, sink.fault);
+    deps.history?.observe(record, sink.fault?.message);
   }
 }
 

@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "../../telemetry/log.ts";
 import type { EngineSpec } from "../engine.ts";
 import type { Fleet } from "../fleet.ts";
+import { Drains } from "./drains.ts";
 import { type Entry, identityOf, type Merged, merge, type SoundListing } from "./merge.ts";
 import { type Listing, type Reporter, type SourceName, sourceNames } from "./source.ts";
 
@@ -34,6 +35,7 @@ interface Proposal {
 
 /** The one way into the fleet: checks what each source lists, and merges the lists. */
 export class Roster {
+  readonly drains = new Drains(() => this.#apply(this.#current));
   readonly #fleet: Fleet;
   readonly #rules: Rules;
   readonly #logger: Logger;
@@ -123,7 +125,7 @@ export class Roster {
     for (const line of lines) if (!this.#logged.has(line)) this.#logger.warn(line);
     this.#logged = lines;
     this.#current = proposal;
-    this.#fleet.update([...proposal.members.values()]);
+    this.#fleet.update(this.drains.applyTo(proposal.members));
   }
 }
 

@@ -22,7 +22,7 @@ const bodyLimit = 64 * 1024;
 const challenges = ['Basic realm="pd-proxy"', "Bearer"];
 const notFound = new Fault(
   "not_found",
-  "There is no such route. These are served: GET / (the status page), GET /admin/status, GET /admin/pools, GET and POST /admin/engines, DELETE /admin/engines/NAME, GET /admin/links and GET /metrics.",
+  "There is no such route. These are served: GET / (the status page), GET /admin/status, GET /admin/pools, GET and POST /admin/engines, DELETE /admin/engines/NAME, POST /admin/drain, GET /admin/links and GET /metrics.",
 );
 
 export function createAdminServer(options: AdminOptions): FastifyInstance {
