@@ -10,6 +10,8 @@ const slowSuites = [
   "test/cli/log-output.test.ts",
   "test/discovery/replacement.test.ts",
 ];
+// These keep every core busy, so they would upset the timing of tests beside them.
+const busySuites = ["test/exchange/cuts.test.ts", "test/scheduler/*.test.ts"];
 
 export default defineConfig({
   test: {
@@ -20,7 +22,7 @@ export default defineConfig({
           include: ["test/**/*.test.ts"],
           exclude: [
             "test/{real,engines,package,kubernetes,python,network,deploy,balancer,browser,monitoring}/**",
-            "test/exchange/cuts.test.ts",
+            ...busySuites,
             ...slowSuites,
           ],
           ...simulated,
@@ -48,8 +50,15 @@ export default defineConfig({
           hookTimeout: 2 * minutes,
         },
       },
-      // It keeps every core busy, so it would upset the timing of tests beside it.
-      { test: { name: "cuts", include: ["test/exchange/cuts.test.ts"] } },
+      {
+        test: {
+          name: "busy",
+          include: busySuites,
+          fileParallelism: false,
+          testTimeout: minutes,
+          env: { TEST_ALL_VARIANTS: "1" },
+        },
+      },
       { test: { name: "python", include: ["test/python/*.test.ts"], testTimeout: minutes } },
       { test: { name: "kubernetes", include: ["test/kubernetes/*.test.ts"], testTimeout: 5 * minutes } },
       { test: { name: "compose", include: ["test/deploy/*.test.ts"], testTimeout: minutes } },

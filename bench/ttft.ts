@@ -1,5 +1,5 @@
 // npm run bench:ttft -- TRACE [--router ROUTER:POLICY]... [--engines N]... [--load X]... [--scenario NAME]...
-//   [--part report|tuning|all] [--requests N] [--replicas N] [--terse] [--rate N]
+//   [--part report|tuning|all] [--requests N] [--replicas N] [--workers N] [--apart] [--terse] [--rate N]
 //   [--results FILE] [--chart FILE]
 
 import { appendFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
@@ -7,7 +7,7 @@ import { parseArgs } from "node:util";
 import { machine } from "./support/report.ts";
 import { chartOf } from "./ttft/chart.ts";
 import { replay } from "./ttft/replay.ts";
-import { routerNames } from "./ttft/routers.ts";
+import { routerNames, startReplicas } from "./ttft/routers.ts";
 import { hasLagged, printResults } from "./ttft/tables.ts";
 import { readTrace, workloadOf } from "./ttft/workload.ts";
 
@@ -21,6 +21,8 @@ const { values, positionals } = parseArgs({
     part: { type: "string", default: "report" },
     requests: { type: "string", default: "Infinity" },
     replicas: { type: "string", default: "1" },
+    workers: { type: "string", default: "1" },
+    apart: { type: "boolean", default: false },
     terse: { type: "boolean", default: false },
     rate: { type: "string", default: "200" },
     results: { type: "string" },
@@ -32,7 +34,8 @@ if (positionals.length !== 1) {
   process.exit(2);
 }
 
-const { part, terse } = values;
+const { part, terse, apart } = values;
+const [replicas, workers] = [values.replicas, values.workers].map(Number);
 const trace = readTrace(positionals[0], part).slice(0, Number(values.requests));
 const setups = values.scenario.flatMap((scenario) =>
   values.engines.flatMap((engines) =>
@@ -46,10 +49,11 @@ const results = saved.match(/.+/g)?.map((line) => JSON.parse(line)) ?? [];
 
 for (const setup of setups) {
   for (const router of values.router) {
-    const run = { ...setup, part, requests: trace.length, router, replicas: Number(values.replicas), terse };
+    const run = { ...setup, part, requests: trace.length, router, replicas, workers, apart, terse };
     if (results.some((result) => JSON.stringify(result.run) === JSON.stringify(run) && !hasLagged(result)))
       continue;
-    const figures = await replay(workloadOf(trace, setup), { ...run, rate: Number(values.rate) });
+    const options = { ...run, rate: Number(values.rate), startFront: (fleet) => startReplicas(run, fleet) };
+    const { served: _served, failed: _failed, ...figures } = await replay(workloadOf(trace, setup), options);
     const line = JSON.stringify({ run, ...figures });
     console.error(line);
     results.push(JSON.parse(line));

@@ -19,7 +19,7 @@ export interface Deployment {
 
 export type Contender = (deployment: Deployment, port: number) => string[] | Promise<string[]>;
 
-const engineFlags = (deployment: Deployment) =>
+export const engineFlags = (deployment: Deployment) =>
   ["prefill", "decode"].flatMap((role) => deployment[role].flatMap((words) => [`--${role}`, ...words]));
 
 function installed(name: string, version: string): string {

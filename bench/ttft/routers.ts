@@ -1,6 +1,7 @@
 // Each router and policy that a replay can run, by the name `ROUTER:POLICY`.
 
-import { contenders, sglangRouter } from "../support/proxies.ts";
+import { freePort } from "../../test/support/command.ts";
+import { contenders, type Deployment, sglangRouter, startContender } from "../support/proxies.ts";
 import { asIds, asText } from "./prompts.ts";
 
 const prefillPolicy = (policy: string) => ["--policy", "round_robin", "--prefill-policy", policy];
@@ -53,4 +54,28 @@ export function routerNamed(name: string) {
     flags: flagsFor(policy),
     sessionHeader: sessionPolicies.includes(policy) ? sessionHeader : undefined,
   };
+}
+
+export interface Replication {
+  readonly router: string;
+  readonly replicas: number;
+  readonly workers: number;
+  /** Whether pd-proxy's replicas go without a shared scheduler. */
+  readonly apart: boolean;
+}
+
+export async function startReplicas(
+  { router, replicas, workers, apart }: Replication,
+  deployment: Deployment,
+) {
+  const { contender, flags } = routerNamed(router);
+  const port = String(await freePort());
+  const proxies = [];
+  while (proxies.length < replicas) {
+    const sharing = proxies.length === 0 ? ["--admin-port", port] : ["--scheduler", `127.0.0.1:${port}`];
+    const own = ["--workers", String(workers), ...(replicas > 1 && !apart ? sharing : [])];
+    const all = router.startsWith("pd-proxy") ? [...flags, ...own] : flags;
+    proxies.push(await startContender(contender, deployment, { flags: all, capMiB: 2048 }));
+  }
+  return { serving: () => proxies, stop: () => Promise.all(proxies.map((proxy) => proxy.stop())) };
 }

@@ -14,8 +14,12 @@ export function groupBy<Item>(items: Item[], keyOf: (item: Item) => string): Map
 const titleOf = ({ run }) =>
   `${run.scenario}, ${run.engines} prefill engines, load ${run.load}, ${run.requests} requests (${run.part})`;
 
-export function labelOf({ run: { router, replicas, terse } }): string {
-  const notes = [replicas > 1 && `${replicas} replicas`, terse && "terse engines"];
+export function labelOf({ run: { router, replicas, workers, apart, terse } }): string {
+  const notes = [
+    replicas > 1 && `${replicas} replicas${apart ? " apart" : ""}`,
+    workers > 1 && `${workers} workers`,
+    terse && "terse engines",
+  ];
   return [router, ...notes.filter(Boolean)].join(", ");
 }
 

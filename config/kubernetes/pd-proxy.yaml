@@ -1,5 +1,6 @@
 # Set the image, the connector and the selectors, then: kubectl apply -n NAMESPACE -f pd-proxy.yaml
-# The namespace is that of the engines' pods.
+# The namespace is that of the engines' pods. The replicas need a token for each other first:
+#   kubectl create secret generic pd-proxy-admin -n NAMESPACE --from-literal=token=$(openssl rand -hex 24)
 apiVersion: v1
 kind: ServiceAccount
 metadata: { name: pd-proxy }
@@ -9,6 +10,9 @@ kind: Role
 metadata: { name: pd-proxy }
 rules:
   - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
+  # The Lease elects the scheduler. Kubernetes cannot limit `create` to one name.
+  - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
+  - { apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [pd-proxy], verbs: [get, update] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -54,8 +58,13 @@ spec:
             # Time for every node to stop sending new connections here.
             - --shutdown-delay=10
             - --drain-timeout=600
-            # On loopback, for `kubectl port-forward deploy/pd-proxy 8001`.
+            # Replicas follow the one that schedules through its admin port.
+            - --scheduler=kubernetes:pd-proxy
             - --admin-port=8001
+            - --admin-host=0.0.0.0
+          env:
+            - name: PD_PROXY_ADMIN_TOKEN
+              valueFrom: { secretKeyRef: { name: pd-proxy-admin, key: token } }
           envFrom:
             # For PD_PROXY_API_KEY and OPENAI_API_KEY.
             - secretRef: { name: pd-proxy, optional: true }

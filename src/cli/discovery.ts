@@ -13,12 +13,14 @@ import { registrationReader } from "../connectors/registration.ts";
 import type { Drains } from "../fleet/discovery/drains.ts";
 import { ListSource } from "../fleet/discovery/list.ts";
 import { Roster } from "../fleet/discovery/roster.ts";
+import { SharedListings } from "../fleet/discovery/shared.ts";
 import type { Source } from "../fleet/discovery/source.ts";
 import type { Pool } from "../pool/pool.ts";
 
 export interface Discovery {
   /** The lists that the operator edits. */
   readonly lists: { readonly config: ListSource; readonly admin: ListSource; readonly drains: Drains };
+  readonly shared: SharedListings;
   /** Leaves the fleet as it is, and frees the ports. */
   stop(): void;
 }
@@ -30,6 +32,9 @@ export async function startDiscovery(
 ): Promise<Discovery> {
   const roster = new Roster(pool.fleet, rulesFor(pool.connector), pool.logger);
   const lists = { config: new ListSource("config", config.listings), admin: new ListSource("admin") };
+  const listings = new SharedListings(lists.admin, roster.drains, roster.reporterFor("registration"));
+  const reporterFor = ({ name }: Source) =>
+    name === "registration" ? listings.reporter : roster.reporterFor(name);
   const dynamic = await Promise.all([
     kubernetes(pool, config, shared),
     dns(pool, config),
@@ -39,11 +44,11 @@ export async function startDiscovery(
   const stop = () => {
     for (const source of sources) source.stop();
   };
-  await Promise.all(sources.map((source) => source.start(roster.reporterFor(source.name)))).catch((error) => {
+  await Promise.all(sources.map((source) => source.start(reporterFor(source)))).catch((error) => {
     stop();
     throw new ConfigError(error.message);
   });
-  return { lists: { ...lists, drains: roster.drains }, stop };
+  return { lists: { ...lists, drains: roster.drains }, shared: listings, stop };
 }
 
 async function kubernetes(

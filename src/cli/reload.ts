@@ -1,6 +1,7 @@
 // What SIGHUP does: applies the file's pools and engines, or says why not and changes nothing.
 
 import { isDeepStrictEqual } from "node:util";
+import { mayBeToldOfEngines } from "../config/discovery.ts";
 import { ConfigError } from "../config/layer.ts";
 import { poolSettings } from "../config/pool-settings.ts";
 import { type PoolConfig, requireEveryRole } from "../config/pools.ts";
@@ -40,7 +41,7 @@ export async function reload(
     for (const config of pools) {
       const each = running.find(({ pool }) => pool.options.label === config.label);
       // A source that the file has just added to a pool does not run yet, and cannot stand in for its engines.
-      requireEveryRole(config, (each?.config ?? config).settings, serving.settings.admin_port !== undefined);
+      requireEveryRole(config, (each?.config ?? config).settings, mayBeToldOfEngines(serving.settings));
       if (each) changed.push(...changesIn(each.config, config));
       if (each) kept.set(each, config);
     }

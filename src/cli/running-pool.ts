@@ -26,7 +26,8 @@ export class RunningPool {
     this.#context = context;
     this.config = config;
     this.pool = addPool(context, config, isGuard);
-    if (!isGuard && config.connector.order.kind === "decode first" && isLoopback(host) && !callback_url)
+    const warns = !isGuard && context.place !== "worker";
+    if (warns && config.connector.order.kind === "decode first" && isLoopback(host) && !callback_url)
       this.pool.fleet.listen({ joined: warnIfCallbackIsLocal });
   }
 
@@ -42,7 +43,7 @@ export class RunningPool {
     this.#stallWatch = new StallWatch(deps);
     if (pool.options.isGuard || pool.answeringRole === "plain") return;
     this.#promptWatch = new PromptWatch(deps);
-    if (!config.settings.skip_link_checks) this.#linkWatch = new LinkWatch(deps, config.settings.probe);
+    if (pool.options.checksLinks) this.#linkWatch = new LinkWatch(deps, config.settings.probe);
   }
 
   /** Sends no more checks that no request needs. */

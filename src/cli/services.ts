@@ -7,7 +7,7 @@ import type { PoolConfig } from "../config/pools.ts";
 import type { Secrets } from "../config/secrets.ts";
 import type { proxySettings } from "../config/settings.ts";
 import { toMs } from "../config/values.ts";
-import { Admission } from "../placement/admission.ts";
+import { Admission, type Admitter } from "../placement/admission.ts";
 import { RetryBudget } from "../placement/retry-budget.ts";
 import { whyNotReady } from "../pool/availability.ts";
 import { Balancer } from "../pool/balancer.ts";
@@ -51,9 +51,9 @@ export function buildServices(
   settings: ProxySettings,
   bodyBudget: ByteBudget,
   log: Pick<Log, "logger" | "dropped">,
+  admission: Admitter = new Admission(settings.max_in_flight, settings.max_queued),
 ): OwnServices {
   const pools: Pool[] = [];
-  const admission = new Admission(settings.max_in_flight, settings.max_queued);
   const replyBudget = new ByteBudget(
     Math.max(settings.max_held_bytes, ByteBudget.toFit(settings.max_reply_size)),
   );
@@ -89,14 +89,18 @@ export function buildServices(
   };
 }
 
+/** A `replica` may follow another's scheduler, and a `worker` always follows its primary's. */
+export type Place = "alone" | "replica" | "worker";
+
 export interface PoolContext {
+  readonly place?: Place;
   readonly services: OwnServices;
   readonly settings: ProxySettings;
   readonly secrets: Secrets;
 }
 
 export function addPool(
-  { services, settings, secrets }: PoolContext,
+  { services, settings, secrets, place = "alone" }: PoolContext,
   config: PoolConfig,
   isGuard = false,
 ): Pool {
@@ -107,6 +111,9 @@ export function addPool(
     connector,
     roles,
     isGuard,
+    isMirror: place === "worker",
+    mayFollow: place !== "alone",
+    checksLinks: !own.skip_link_checks,
     clock,
     logger,
     authorization: secrets.engineAuthorization,

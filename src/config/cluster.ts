@@ -1,7 +1,7 @@
 // The settings of the Kubernetes API.
 
 import { hostAndPort, urlOf } from "../address.ts";
-import type { Cluster } from "../fleet/discovery/kubernetes/api.ts";
+import type { Cluster } from "../fleet/discovery/kubernetes/client.ts";
 import type { DiscoverySettings } from "./discovery.ts";
 import type { Environment } from "./environment.ts";
 import { ConfigError, readNamedFile } from "./layer.ts";
@@ -31,7 +31,7 @@ export function loadCluster(settings: DiscoverySettings, environment: Environmen
 function ownApi({ KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port }: Environment): string {
   if (host) return `https://${hostAndPort(host, port || 443)}`;
   throw new ConfigError(
-    "A pod selector is set, but the proxy is not in a pod. Name the API server with --kubernetes-api, " +
+    "A pod selector or a Lease is set, but the proxy is not in a pod. Name the API server with --kubernetes-api, " +
       "such as the address that `kubectl proxy` prints.",
   );
 }

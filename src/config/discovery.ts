@@ -22,6 +22,10 @@ export function discovers(settings: PoolSettings, role: EngineRole): boolean {
   );
 }
 
+/** Through its own admin API, or another replica's. */
+export const mayBeToldOfEngines = ({ admin_port, scheduler }: DiscoverySettings): boolean =>
+  admin_port !== undefined || scheduler !== undefined;
+
 export function checkDiscovery(
   settings: PoolSettings,
   roles: readonly EngineRole[],
@@ -39,9 +43,15 @@ export function checkDiscovery(
 }
 
 export function checkAdmin(
-  { admin_port, admin_host, admin_token }: DiscoverySettings,
+  { admin_port, admin_host, admin_token, scheduler }: DiscoverySettings,
   locate: Layer["locate"],
 ): void {
+  if (scheduler && "lease" in scheduler && admin_port === undefined) {
+    throw new ConfigError(
+      `${locate(["scheduler"])} elects a replica, which the others then reach on its admin port. ` +
+        "Add --admin-port, --admin-host 0.0.0.0 and --admin-token.",
+    );
+  }
   if (admin_port === undefined || isLoopback(admin_host) || admin_token !== undefined) return;
   throw new ConfigError(
     `${locate(["admin_host"])} is ${admin_host}, so anyone who reaches it could change the fleet. ` +

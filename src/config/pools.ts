@@ -32,6 +32,9 @@ export interface PoolConfig {
   readonly listings: readonly Listing[];
 }
 
+export const connectorOf = ({ roles, settings }: Pick<PoolConfig, "roles" | "settings">): Connector =>
+  roles.includes("plain") ? plain : createConnector(settings.connector, settings.transfer_mode);
+
 const mostPools = 256;
 const plainEngineKeys = ["engines", "engines_dns", "engines_selector"];
 const example =
@@ -110,7 +113,7 @@ function read(layer: Layer, isPlain: boolean): PoolConfig {
       at: (key: string) => layer.locate([keyOfRole(role), index, key]),
     })),
   );
-  const connector = isPlain ? plain : createConnector(settings.connector, settings.transfer_mode);
+  const connector = connectorOf({ roles, settings });
   return { label: settings.name, connector, roles, settings, listings };
 }
 
@@ -127,12 +130,11 @@ function checked(pool: PoolConfig, locate: Layer["locate"]): PoolConfig {
 export function requireEveryRole(
   { label, roles, listings }: PoolConfig,
   running: PoolSettings,
-  hasAdminPort: boolean,
+  mayBeTold: boolean,
 ): void {
   const mistakes = roles
     .filter(
-      (role) =>
-        !hasAdminPort && !discovers(running, role) && !listings.some((listing) => listing.role === role),
+      (role) => !mayBeTold && !discovers(running, role) && !listings.some((listing) => listing.role === role),
     )
     .map((role) =>
       label

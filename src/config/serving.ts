@@ -1,7 +1,7 @@
 // Everything that `serve` reads at start, and again on SIGHUP.
 
 import type { Role } from "../connectors/peer.ts";
-import { checkAdmin, discovers } from "./discovery.ts";
+import { checkAdmin, discovers, mayBeToldOfEngines } from "./discovery.ts";
 import type { Environment } from "./environment.ts";
 import { ConfigError } from "./layer.ts";
 import { type Loaded, loadSettings } from "./load.ts";
@@ -41,7 +41,7 @@ export async function loadServing(
   const pools = hasTopLevelPool ? [topLevel(), ...named] : named;
   checkAdmin(settings, locate);
   checkRegistrationPorts(pools);
-  for (const pool of pools) requireEveryRole(pool, pool.settings, settings.admin_port !== undefined);
+  for (const pool of pools) requireEveryRole(pool, pool.settings, mayBeToldOfEngines(settings));
   const warnings = [
     ...idleFlagWarnings(settings),
     ...["prefill", "decode"]

@@ -3,6 +3,7 @@
 import { connectorNames } from "../connectors/registry.ts";
 import { policyNames } from "../placement/policies.ts";
 import { engines, engineUrl } from "./engines.ts";
+import { scheduler, workers } from "./scaling.ts";
 import * as values from "./values.ts";
 
 export interface Setting extends values.Value {
@@ -152,6 +153,11 @@ export const discoverySettings = {
   admin_port: optional(listenPort, "Port for the status page, the admin API and /metrics"),
   admin_host: withDefault(values.listenHost, "127.0.0.1", "Address for that port"),
   admin_token: optional(values.key, "A token that the admin port requires; needed off loopback"),
+  scheduler: optional(
+    scheduler,
+    "The admin URL of the replica that schedules, or kubernetes:NAME to elect one",
+  ),
+  workers: withDefault(workers, "1", "Processes that serve the port, or auto for one to a core"),
 } satisfies Record<string, Setting>;
 
 /** Accepted so that a script's command line works unchanged. */
@@ -160,7 +166,6 @@ export const idleScriptSettings = {
   retry_delay: optional(delay, "Has no effect: a retry goes to another engine at once"),
   max_waiting_retries: optional(count(0), "Has no effect: an engine is checked until it is healthy"),
   waiting_retry_interval: optional(delay, "Has no effect: engines are checked twice a second"),
-  workers: optional(count(1), "Has no effect: the proxy is one process, so run replicas"),
 } satisfies Record<string, Setting>;
 
 const scriptHost = { ...values.peerHost, schema: values.listenHost.schema, placeholder: "HOST" };

@@ -6,12 +6,12 @@ import type { FoundRank } from "../connectors/deployment.ts";
 import type { Params } from "../connectors/params/parse.ts";
 import type { EngineRole, Peer, PeerEngine, PeerSettings } from "../connectors/peer.ts";
 import { type DiagnosisCode, diagnose } from "../faults/diagnoses.ts";
-import type { Logger } from "../telemetry/log.ts";
+import { type Logger, muted } from "../telemetry/log.ts";
 import { BlockSizeEvidence } from "./block-size.ts";
 import { type ConnectionOptions, Connections } from "./connections.ts";
 import { Health } from "./health.ts";
 import { ModelList } from "./models.ts";
-import { Progress } from "./progress.ts";
+import { type Census, Progress } from "./progress.ts";
 import { Rendering } from "./rendering.ts";
 
 /** Ids follow from an engine's settings alone, so every process that has those makes the same ones. */
@@ -34,11 +34,20 @@ export interface KvCounters {
 /** What a rank's /metrics last said. */
 export interface Gauges {
   readonly waiting: number;
-  /** Its running and waiting requests that this proxy did not send. */
+  /** Its running and waiting requests that this process did not send. */
   readonly foreignLegs: number | undefined;
+  /** Those that no lease accounts for. A scheduler has the leases of other processes too. */
+  readonly unclaimedLegs: number | undefined;
   /** From 0 to 1. */
   readonly kvUsage: number | undefined;
   readonly cacheTokens: number | undefined;
+}
+
+/** One reading of an engine's /metrics, as plain data. */
+export interface Reading {
+  readonly censuses: Readonly<Record<number, Census>>;
+  readonly cacheTokens: number | undefined;
+  readonly kvCounters: KvCounters | undefined;
 }
 
 /** One data-parallel rank: what the placer chooses. */
@@ -62,6 +71,11 @@ export class Rank implements Peer {
   }
 }
 
+export interface EngineOptions extends ConnectionOptions {
+  /** Set in a worker, where the primary process checks the engines and logs their comings and goings. */
+  readonly isMirror?: boolean;
+}
+
 export class Engine implements EngineSpec {
   readonly id: EngineId;
   readonly name: string;
@@ -75,6 +89,12 @@ export class Engine implements EngineSpec {
   readonly rendering: Rendering;
   /** Only leases write these. `transfers` are those whose KV it may still have, and no caller waits for `detachedLegs`. */
   readonly claims = { legs: 0, detachedLegs: 0, transfers: 0 };
+  /** The part of those claims that is other replicas', for which this one schedules. */
+  readonly lent = { legs: 0, detachedLegs: 0 };
+  /** How many of the front ends that this process schedules for have seen it stall. */
+  stallWitnesses = 0;
+  /** Each is called with the next reading of its gauges to begin. */
+  readonly readingListeners: ((reading: Reading | undefined) => void)[] = [];
   ranks: readonly Rank[];
   version: readonly number[] | undefined;
   /** Whether its version answers a failed transfer as if it had the KV. */
@@ -90,7 +110,7 @@ export class Engine implements EngineSpec {
   readonly #warned = new Set<string>();
   readonly #findings = new Map<DiagnosisCode, { evidence: string; restartEpoch: number }>();
 
-  constructor({ name, role, address, settings }: EngineSpec, options: ConnectionOptions, lostAt?: number) {
+  constructor({ name, role, address, settings }: EngineSpec, options: EngineOptions, lostAt?: number) {
     const { clock, logger } = options;
     this.name = name;
     this.role = role;
@@ -99,7 +119,7 @@ export class Engine implements EngineSpec {
     this.url = address.origin + address.basePath;
     this.id = `${role} ${name} ${this.url} ${crc32(JSON.stringify(Object.entries(settings).sort()))}`;
     this.#logger = logger.child({ engine: name, url: this.url });
-    this.health = new Health(clock, this.#logger, lostAt);
+    this.health = new Health(clock, options.isMirror ? muted(this.#logger) : this.#logger, lostAt);
     this.connections = new Connections(address, options, () => this.health.connectionReset());
     this.models = new ModelList(clock, this.connections);
     this.rendering = new Rendering(clock, this);
@@ -115,7 +135,12 @@ export class Engine implements EngineSpec {
   }
 
   get isStalled(): boolean {
-    return this.ranks.some(({ progress }) => progress.activity !== "working");
+    return this.stallWitnesses > 0 || this.ranks.some(({ progress }) => progress.activity !== "working");
+  }
+
+  /** This replica's legs that are open on it or promised to it. */
+  get load(): number {
+    return this.claims.legs - this.lent.legs;
   }
 
   /** Whether stopping it would harm no request. */
@@ -150,10 +175,16 @@ export class Engine implements EngineSpec {
     );
   }
 
-  report(code: DiagnosisCode, evidence: string): void {
+  /** False if it was known. */
+  noteFinding(code: DiagnosisCode, evidence: string): boolean {
     const { restartEpoch } = this.health;
-    if (this.#findings.get(code)?.restartEpoch === restartEpoch) return;
+    if (this.#findings.get(code)?.restartEpoch === restartEpoch) return false;
     this.#findings.set(code, { evidence, restartEpoch });
+    return true;
+  }
+
+  report(code: DiagnosisCode, evidence: string): void {
+    if (!this.noteFinding(code, evidence)) return;
     const { cause, fix } = diagnose(code);
     this.#logger.warn({ code }, `${this.name}: ${evidence}. ${cause} ${fix}`);
   }

@@ -5,12 +5,20 @@ import { Agent } from "undici";
 import { atMost, every } from "../clock.ts";
 import type { EngineRole } from "../connectors/peer.ts";
 import { inBackground } from "../telemetry/background.ts";
+import { type Logger, muted } from "../telemetry/log.ts";
 import { warnIfUnreachable } from "./advertised.ts";
-import { type ConnectionOptions, keepAlive } from "./connections.ts";
-import { Engine, type EngineSpec, type Rank, type RankId } from "./engine.ts";
+import { keepAlive } from "./connections.ts";
+import {
+  Engine,
+  type EngineId,
+  type EngineOptions,
+  type EngineSpec,
+  type Rank,
+  type RankId,
+} from "./engine.ts";
 import { checkIntervalMs, Monitor, type MonitorOptions } from "./monitor.ts";
 
-export type FleetOptions = ConnectionOptions & MonitorOptions;
+export type FleetOptions = EngineOptions & MonitorOptions;
 
 /** An engine that the fleet should have. */
 export interface Wanted {
@@ -50,6 +58,15 @@ export class Fleet {
   readonly engines: readonly Engine[] = this.#engines;
   /** Resolves once the latest update has taken effect. */
   settled: Promise<void> = Promise.resolve();
+  /** What the latest update asked for. */
+  wanted: readonly Wanted[] = [];
+  /** Rises when an engine joins or is dropped. */
+  changes = 0;
+  /** Set where another process checks the engines, and says which need no check from this one. */
+  isVouchedFor: ((engine: Engine) => boolean) | undefined;
+  readonly #byId = new Map<EngineId, Engine>();
+  readonly #ranks = new Map<RankId, Rank>();
+  readonly #logger: Logger;
   readonly #memberships = new WeakMap<Engine, Membership>();
   readonly #listeners: FleetListener[] = [];
   readonly #options: FleetOptions;
@@ -61,6 +78,7 @@ export class Fleet {
 
   constructor(options: FleetOptions) {
     this.#options = options;
+    this.#logger = options.isMirror ? muted(options.logger) : options.logger;
   }
 
   /** Starts the health checks, and resolves after the first round or one interval, whichever is sooner. */
@@ -83,6 +101,7 @@ export class Fleet {
 
   /** Makes this the whole fleet. An engine whose name or settings have changed is replaced by a new one. */
   update(fleet: readonly Wanted[]): void {
+    this.wanted = fleet;
     const bySpec = new Map(this.engines.map((engine) => [this.#membershipOf(engine).wanted.spec, engine]));
     const staying = new Set(
       fleet.map((wanted) => {
@@ -104,10 +123,18 @@ export class Fleet {
     });
   }
 
+  engineOf(id: EngineId): Engine | undefined {
+    return this.#byId.get(id);
+  }
+
   /** Undefined for a rank that has left. */
   rankOf(id: RankId): Rank | undefined {
-    for (const { ranks } of this.engines) for (const rank of ranks) if (rank.id === id) return rank;
-    return undefined;
+    const known = this.#ranks.get(id);
+    // An engine's ranks change when it restarts.
+    if (known?.engine.ranks.includes(known)) return known;
+    const rank = this.engineOf(id.slice(0, id.lastIndexOf("#")))?.ranks.find((each) => each.id === id);
+    if (rank) this.#ranks.set(id, rank);
+    return rank;
   }
 
   /** Works for an engine that has left, too. */
@@ -160,17 +187,22 @@ export class Fleet {
   }
 
   #add(wanted: Wanted): Engine {
-    const { connector, isGuard, clock, logger } = this.#options;
+    const { connector, isGuard, clock } = this.#options;
     const place = this.#departed.findIndex((departed) => departed.role === wanted.spec.role);
     const [replaced] = place >= 0 ? this.#departed.splice(place, 1) : [];
     const engine = new Engine(wanted.spec, this.#options, replaced?.health.lostAt);
     const { name, role, url, ranks } = engine;
     const advertised = ranks[0] && !isGuard ? connector.deployment.advertised(ranks[0], role) : undefined;
-    logger.info({ engine: name, role, url, advertised, source: wanted.sources[0] }, "engine configured");
+    this.#logger.info(
+      { engine: name, role, url, advertised, source: wanted.sources[0] },
+      "engine configured",
+    );
     const monitor = new Monitor(engine, this.#options, this.#lookupDispatcher);
     const firstCheck = atMost(clock, handoverMs, this.#check(engine, monitor));
     this.#memberships.set(engine, { monitor, firstCheck, wanted, isLeaving: false });
     this.#engines.push(engine);
+    this.#byId.set(engine.id, engine);
+    this.changes++;
     engine.health.setDraining(wanted.drain);
     for (const listener of this.#listeners) listener.joined?.(engine);
     return engine;
@@ -178,10 +210,13 @@ export class Fleet {
 
   #drop(engine: Engine): void {
     this.#engines.splice(this.#engines.indexOf(engine), 1);
+    if (this.engineOf(engine.id) === engine) this.#byId.delete(engine.id);
+    this.#ranks.clear();
+    this.changes++;
     if (engine.isOut) this.#departed.push(engine);
     this.monitorOf(engine).stop();
     inBackground(engine.connections.dispatcher.close(), this.#options.logger);
-    this.#options.logger.info({ engine: engine.name, url: engine.url }, "engine left");
+    this.#logger.info({ engine: engine.name, url: engine.url }, "engine left");
     for (const listener of this.#listeners) listener.left?.(engine);
   }
 
@@ -191,15 +226,15 @@ export class Fleet {
     for (const engine of [...this.engines]) {
       const { isLeaving, monitor } = this.#membershipOf(engine);
       if (isLeaving && engine.health.isDraining && engine.isIdle) this.#drop(engine);
-      else if (isCheckDue || engine.health.outage?.kind === "gone")
+      else if ((isCheckDue || engine.health.outage?.kind === "gone") && !this.isVouchedFor?.(engine))
         inBackground(this.#check(engine, monitor), this.#options.logger);
     }
   }
 
   async #check(engine: Engine, monitor: Monitor): Promise<void> {
-    const { connector, isGuard } = this.#options;
+    const { connector, isGuard, isMirror } = this.#options;
     await monitor.check();
-    if (!isGuard && !engine.isOut) warnIfUnreachable(connector, engine, this.engines);
+    if (!isGuard && !isMirror && !engine.isOut) warnIfUnreachable(connector, engine, this.engines);
   }
 }
 

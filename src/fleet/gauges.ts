@@ -1,7 +1,7 @@
 // Keeps each rank's load, progress and cache size up to date from vLLM's /metrics.
 
 import type { Clock } from "../clock.ts";
-import type { Engine, Gauges, KvCounters, Rank } from "./engine.ts";
+import type { Engine, Gauges, KvCounters, Rank, Reading } from "./engine.ts";
 import { EngineMetrics } from "./engine-metrics.ts";
 import type { Census } from "./progress.ts";
 
@@ -10,13 +10,18 @@ const retryMs = 5000;
 export class GaugeReader {
   readonly #clock: Clock;
   readonly #engine: Engine;
-  readonly #authorization: string | undefined;
+  readonly #source: () => Promise<Reading | undefined>;
   #nextAt = 0;
 
-  constructor(clock: Clock, engine: Engine, authorization: string | undefined) {
+  /** `source` is the engines' key, or else gives a reading that begins after it is called. */
+  constructor(
+    clock: Clock,
+    engine: Engine,
+    source: string | undefined | (() => Promise<Reading | undefined>),
+  ) {
     this.#clock = clock;
     this.#engine = engine;
-    this.#authorization = authorization;
+    this.#source = typeof source === "function" ? source : () => readFrom(engine, source);
   }
 
   /** Does nothing while a read is under way, or for a while after one that found no gauges. */
@@ -27,20 +32,34 @@ export class GaugeReader {
     const startedAt = this.#clock.now();
     const before = engine.ranks.map((rank) => ({
       rank,
-      ended: rank.claims.legsEver - rank.claims.legs,
+      ended: rank.progress.ended,
+      released: rank.claims.legsEver - rank.claims.legs,
       endCensus: rank.progress.startCensus(startedAt),
     }));
-    const metrics = await EngineMetrics.of(engine, this.#authorization);
-    for (const { rank, ended, endCensus } of before) {
-      const census = metrics && censusOf(rank, metrics);
+    const reading = await this.#source();
+    for (const { rank, ended, released, endCensus } of before) {
+      const census = reading?.censuses[rank.rank];
       endCensus(census);
       // Any leg of ours that was open at some time during the read may be in the engine's count.
-      rank.gauges = census && gaugesOf(census, cacheTokensOf(engine, metrics), rank.claims.legsEver - ended);
+      const legs = { sent: rank.progress.sent - ended, claimed: rank.claims.legsEver - released };
+      rank.gauges = census && gaugesOf(census, reading?.cacheTokens, legs);
     }
-    engine.kvCounters = engine.role === "decode" ? kvCountersOf(metrics) : undefined;
+    engine.kvCounters = reading?.kvCounters;
     const isOfUse = engine.kvCounters || engine.ranks.some(({ gauges }) => gauges);
     this.#nextAt = isOfUse ? 0 : this.#clock.now() + retryMs;
   }
+}
+
+async function readFrom(engine: Engine, authorization: string | undefined): Promise<Reading | undefined> {
+  const listeners = engine.readingListeners.splice(0);
+  const metrics = await EngineMetrics.of(engine, authorization);
+  const reading = metrics && {
+    censuses: Object.fromEntries(engine.ranks.map((rank) => [rank.rank, censusOf(rank, metrics)])),
+    cacheTokens: cacheTokensOf(engine, metrics),
+    kvCounters: engine.role === "decode" ? kvCountersOf(metrics) : undefined,
+  };
+  for (const listener of listeners) listener(reading);
+  return reading;
 }
 
 const total = (values: readonly number[]) =>
@@ -66,12 +85,19 @@ function censusOf({ engine, rank }: Rank, metrics: EngineMetrics): Census {
 function gaugesOf(
   { running, waiting, kvUsage }: Census,
   cacheTokens: number | undefined,
-  ownLegs: number,
+  { sent, claimed }: { sent: number; claimed: number },
 ): Gauges | undefined {
   const hasRequests = (running ?? waiting) !== undefined;
   if (!hasRequests && kvUsage === undefined && !cacheTokens) return undefined;
-  const foreignLegs = hasRequests ? Math.max(0, (running ?? 0) + (waiting ?? 0) - ownLegs) : undefined;
-  return { waiting: waiting ?? 0, foreignLegs, kvUsage, cacheTokens };
+  const beyond = (own: number) =>
+    hasRequests ? Math.max(0, (running ?? 0) + (waiting ?? 0) - own) : undefined;
+  return {
+    waiting: waiting ?? 0,
+    foreignLegs: beyond(sent),
+    unclaimedLegs: beyond(claimed),
+    kvUsage,
+    cacheTokens,
+  };
 }
 
 export function kvCountersOf(metrics: EngineMetrics | undefined): KvCounters | undefined {

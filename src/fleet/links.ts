@@ -82,6 +82,8 @@ export class Link {
 }
 
 export class Links {
+  /** Rises with each verdict. */
+  changes = 0;
   /** Each link is listed under both of its engines. */
   readonly #byEngine = new Map<Engine, Map<Engine, Link>>();
   /** The fault of each engine whose unchecked links are taken to be broken like its others. */
@@ -182,8 +184,9 @@ export class Links {
 
   record(link: Link, verdict: Verdict | undefined): void {
     link.verdict = verdict;
+    this.changes++;
     if (verdict?.state !== "unverified" || verdict.answered) link.isInDoubt = false;
-    this.#presume();
+    if (verdict?.fault || this.#hasFaults) this.#presume();
   }
 
   forget(engine: Engine): void {

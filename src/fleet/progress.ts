@@ -73,9 +73,11 @@ export class Progress {
   /** The key of the latest leg, for engines whose key only callers have. */
   authorization: string | undefined;
 
+  /** The counts of this process's legs. */
+  sent = 0;
+  ended = 0;
+
   #waiting: PendingLeg[] = [];
-  #sent = 0;
-  #ended = 0;
   #openWork = 0;
   #census: (Census & { readonly at: number }) | undefined;
 
@@ -101,7 +103,7 @@ export class Progress {
 
   add(leg: PendingLeg): void {
     this.#waiting.push(leg);
-    this.#sent++;
+    this.sent++;
     if (!leg.isPing) this.#openWork++;
   }
 
@@ -123,9 +125,9 @@ export class Progress {
   }
 
   remove(leg: PendingLeg): void {
-    this.#ended++;
+    this.ended++;
     if (!leg.isPing) this.#openWork--;
-    if (this.#sent === this.#ended) this.#waiting.length = 0;
+    if (this.sent === this.ended) this.#waiting.length = 0;
   }
 
   /** Lets time pass. `saysPaused` is the engine's own word, which no load can explain away. */
@@ -138,7 +140,7 @@ export class Progress {
 
   /** Call this as a reading starts, and what it gives with the result. */
   startCensus(at: number): (census: Census | undefined) => void {
-    const [ended, acceptedThrough] = [this.#ended, this.acceptedThrough];
+    const [ended, acceptedThrough] = [this.ended, this.acceptedThrough];
     return (census) => {
       const before = this.#census;
       this.#census = census && { ...census, at };
@@ -149,7 +151,7 @@ export class Progress {
         this.noteStep(before.at);
         const hasOldLeg = at - (this.#waiting[0]?.sentAt ?? at) > this.holdMs / 6;
         if (hasOldLeg || this.needsRollCall)
-          this.#locate(census, before.at, this.#sent - ended, acceptedThrough);
+          this.#locate(census, before.at, this.sent - ended, acceptedThrough);
         this.needsRollCall = false;
       } else if (census.running && census.kvUsage !== before.kvUsage) {
         // A long prefill moves no counter until it ends, but takes more blocks with each chunk.

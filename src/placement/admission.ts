@@ -8,6 +8,8 @@ export interface Queued extends Waiting {
   refuse(): void;
 }
 
+export type Admitter = Pick<Admission, "inFlight" | "queued" | "enqueue" | "enter" | "leave">;
+
 export class Admission {
   inFlight = 0;
   readonly #maxInFlight: number;

@@ -57,10 +57,16 @@ export class Constraints {
       engine.claims.detachedLegs >= maxDetachedLegs ||
       (needsPartner ? this.#hasOnlyDoubtfulLinks(engine) : prefill && links.find(prefill, engine)?.isInDoubt);
     return (
-      (rank.progress.activity === "working" ? 0 : tiers.stalled) +
+      (rank.progress.activity === "working" && engine.stallWitnesses === 0 ? 0 : tiers.stalled) +
       (avoid?.includes(engine.id) ? tiers.avoided : 0) +
-      (isDoubtful ? tiers.doubtful : 0)
+      (isDoubtful ? tiers.doubtful : 0) +
+      this.#standingOf(engine)
     );
+  }
+
+  #standingOf({ id }: Engine): number {
+    const tiers = this.demand.standing?.tiers;
+    return (tiers?.size && tiers.get(id)) || 0;
   }
 
   /** The ranks of the lowest tier, in a role or else in the first role that the demand needs. */
@@ -83,7 +89,8 @@ export class Constraints {
   }
 
   #hasPartner(prefill: Engine): boolean {
-    const suits = (decode: Engine) => decode.usable && this.canPair(prefill, decode);
+    const suits = (decode: Engine) =>
+      decode.usable && this.canPair(prefill, decode) && this.#standingOf(decode) !== tiers.excluded;
     if (!this.#partner || !suits(this.#partner)) this.#partner = this.#view.engines.find(suits);
     return this.#partner !== undefined;
   }

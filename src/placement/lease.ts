@@ -12,29 +12,29 @@ export interface LeaseHooks {
   onFirstToken?: ((decode: Rank) => void) | undefined;
 }
 
+export interface Ledger {
+  rankOf(id: RankId): Rank | undefined;
+  loadOf(rank: Rank): DecodeLoad;
+}
+
 export class RankLease implements Lease {
   readonly prefill: RankId | undefined;
   decode: RankId;
   /** What the request is expected to take of the decode rank's KV. */
   readonly #tokens: number;
-  readonly #loadOf: (rank: Rank) => DecodeLoad;
+  readonly #ledger: Ledger;
   /** Each leg that is open or promised. A promise keeps a burst of requests from all choosing one engine. */
   readonly #legs: Partial<Record<Role, { readonly rank: Rank; isDetached: boolean }>> = {};
   #hooks: LeaseHooks;
   /** The prefill engine, until its KV is needed no more. */
   #holder: Engine | undefined;
+  #isLent = false;
 
-  constructor(
-    prefill: Rank | undefined,
-    decode: Rank,
-    loadOf: (rank: Rank) => DecodeLoad,
-    tokens = 0,
-    hooks: LeaseHooks = {},
-  ) {
+  constructor(prefill: Rank | undefined, decode: Rank, ledger: Ledger, tokens = 0, hooks: LeaseHooks = {}) {
     this.prefill = prefill?.id;
     this.decode = decode.id;
     this.#tokens = tokens;
-    this.#loadOf = loadOf;
+    this.#ledger = ledger;
     this.#hooks = hooks;
     this.#holder = prefill?.engine;
     if (prefill) prefill.engine.claims.transfers++;
@@ -56,6 +56,19 @@ export class RankLease implements Lease {
     return best !== undefined;
   }
 
+  moveTo(decode: RankId): void {
+    const rank = this.#legs.decode && this.#ledger.rankOf(decode);
+    if (!rank) return;
+    this.#setLeg("decode", rank);
+    this.decode = decode;
+  }
+
+  /** Only for a lease that has just been made. */
+  lend(): void {
+    this.#isLent = true;
+    for (const leg of Object.values(this.#legs)) if (leg) leg.rank.engine.lent.legs++;
+  }
+
   firstToken(): void {
     // An engine that answers alone shows the end of its prefill in no other way.
     if (!this.prefill) this.prefillDone({});
@@ -67,11 +80,11 @@ export class RankLease implements Lease {
     const leg = this.#legs[role];
     if (!leg || leg.isDetached) return;
     leg.isDetached = true;
-    leg.rank.engine.claims.detachedLegs++;
+    this.#countOn(leg.rank.engine, "detachedLegs", 1);
   }
 
   end(): void {
-    if (this.#legs.decode && this.#tokens > 0) this.#loadOf(this.#legs.decode.rank).noteEnd();
+    if (this.#legs.decode && this.#tokens > 0) this.#ledger.loadOf(this.#legs.decode.rank).noteEnd();
     this.#setLeg("decode", undefined);
     this.#endTransfer();
     this.prefillDone(undefined);
@@ -79,7 +92,7 @@ export class RankLease implements Lease {
 
   #setLeg(role: Role, rank: Rank | undefined): void {
     const before = this.#legs[role];
-    if (before?.isDetached) before.rank.engine.claims.detachedLegs--;
+    if (before?.isDetached) this.#countOn(before.rank.engine, "detachedLegs", -1);
     if (before) this.#count(role, before.rank, -1);
     if (rank) this.#count(role, rank, 1);
     this.#legs[role] = rank && { rank, isDetached: false };
@@ -88,8 +101,13 @@ export class RankLease implements Lease {
   #count(role: Role, rank: Rank, legs: 1 | -1): void {
     if (legs > 0) rank.claims.legsEver++;
     rank.claims.legs += legs;
-    rank.engine.claims.legs += legs;
-    if (role === "decode") this.#loadOf(rank).add(legs * this.#tokens);
+    this.#countOn(rank.engine, "legs", legs);
+    if (role === "decode") this.#ledger.loadOf(rank).add(legs * this.#tokens);
+  }
+
+  #countOn({ claims, lent }: Engine, kind: keyof Engine["lent"], change: 1 | -1): void {
+    claims[kind] += change;
+    if (this.#isLent) lent[kind] += change;
   }
 
   #endTransfer(): void {

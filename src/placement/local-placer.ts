@@ -1,11 +1,11 @@
 // Chooses the ranks of one pool, in this process.
 
 import type { Engine, EngineId, Rank, RankId } from "../fleet/engine.ts";
-import { Constraints, type FleetView } from "./constraints.ts";
+import { Constraints, type FleetView, tiers } from "./constraints.ts";
 import { DecodeLoad, isFull } from "./decode-load.ts";
 import { FleetStats } from "./fleet-stats.ts";
-import { type LeaseHooks, RankLease } from "./lease.ts";
-import type { Demand, Forecast, Lease, Placer, Work } from "./placer.ts";
+import { type LeaseHooks, type Ledger, RankLease } from "./lease.ts";
+import type { Demand, Forecast, Lease, Placer, PromptPrefix, Work } from "./placer.ts";
 import { type PolicyName, policies } from "./policies.ts";
 import { PrefillQueue } from "./prefill-queue.ts";
 import { Ticket } from "./ticket.ts";
@@ -28,11 +28,13 @@ export class LocalPlacer implements Placer {
   readonly #stats = new FleetStats();
   readonly #queue: PrefillQueue | undefined;
   readonly #decodeLoads = new WeakMap<Rank, DecodeLoad>();
+  readonly #ledger: Ledger;
   #turn = 0;
 
   constructor(options: PlacerOptions) {
     const { policy, queueTimeoutMs } = options;
     this.#options = options;
+    this.#ledger = { rankOf: options.rankOf, loadOf: this.#loadOf };
     if (policy !== "lowest_ttft") return;
     this.#queue = new PrefillQueue(options.engines, {
       clock: options.clock,
@@ -43,6 +45,10 @@ export class LocalPlacer implements Placer {
         : patienceMs.usual,
       wouldExpire: (constraints, prefillsInFlight) => this.#wouldExpire(constraints, prefillsInFlight),
     });
+  }
+
+  get hasQueue(): boolean {
+    return this.#queue !== undefined;
   }
 
   get usesPrefixes(): boolean {
@@ -67,9 +73,32 @@ export class LocalPlacer implements Placer {
     return ticket;
   }
 
-  claim(decode: RankId, prefill?: RankId): Lease {
+  claim(decode: RankId, prefill?: RankId, work?: Work): Lease {
     const { rankOf } = this.#options;
-    return new RankLease(prefill && rankOf(prefill), rankOf(decode) as Rank, this.#loadOf);
+    const [first, second] = [prefill && rankOf(prefill), rankOf(decode) as Rank];
+    return work
+      ? this.#adopt({ want: "pair", work }, first, second)
+      : new RankLease(first, second, this.#ledger);
+  }
+
+  /** Takes a scheduler's choice as far as this process can use it. Nothing means that it cannot. */
+  accept(demand: Demand, decodeId: RankId, prefillId: RankId | undefined): Lease | undefined {
+    const { rankOf, clock } = this.#options;
+    const [prefill, given] = [prefillId && rankOf(prefillId), rankOf(decodeId)];
+    const constraints = new Constraints(this.#options, demand);
+    const now = clock.now();
+    if (prefillId && (!prefill || constraints.tierOf(prefill, now) === tiers.excluded)) return undefined;
+    const tier = given ? constraints.tierOf(given, now, prefill?.engine) : tiers.excluded;
+    // Only this process knows of its own legs that are silent on a link.
+    const best = prefill && tier > 0 ? constraints.best("decode", prefill.engine) : undefined;
+    const decode =
+      best && best.tier < tier ? this.#choose(best.ranks, demand) : tier !== tiers.excluded && given;
+    return decode ? this.#adopt(demand, prefill, decode) : undefined;
+  }
+
+  remember(id: RankId, prompt: PromptPrefix): void {
+    const rank = this.#options.rankOf(id);
+    if (rank) this.#queue?.adopt(rank, prompt)?.();
   }
 
   forecast(demand: Demand): Forecast | undefined {
@@ -89,31 +118,49 @@ export class LocalPlacer implements Placer {
     };
   }
 
+  /** A lease whose ranks were chosen elsewhere, with a fuller view than this process has. */
+  #adopt(demand: Demand, prefill: Rank | undefined, decode: Rank): Lease {
+    const prompt = demand.work?.prompt;
+    const endPrefill = prompt?.blocks.length ? this.#queue?.adopt(prefill ?? decode, prompt) : undefined;
+    return this.#lease(demand, prefill, decode, endPrefill, true);
+  }
+
   #lease(
     demand: Demand,
     prefill: Rank | undefined,
     decode: Rank,
     endPrefill?: LeaseHooks["endPrefill"],
+    isAdopted = false,
   ): Lease {
     const { work, isLight, model, isChat, session } = demand;
     for (const rank of isLight ? [] : [prefill, decode]) if (rank) this.#takeTurn(rank);
     const tokens = work ? this.#tokensOf(work) : 0;
     const chooseDecode = (current: Rank, avoid: readonly EngineId[]) =>
-      this.#reconsider({ want: "pair", model, isChat, session, avoid }, prefill?.engine, current, tokens);
+      this.#reconsider(
+        { want: "pair", model, isChat, session, avoid },
+        prefill?.engine,
+        current,
+        isAdopted ? undefined : tokens,
+      );
     // A decode rank has cached whatever it was sent, however its KV was computed.
     const onFirstToken =
       work && this.#options.localPrefillTokens > 0
         ? (rank: Rank) => this.#loadOf(rank).noteCached(work.prompt)
         : undefined;
-    return new RankLease(prefill, decode, this.#loadOf, tokens, { endPrefill, chooseDecode, onFirstToken });
+    return new RankLease(prefill, decode, this.#ledger, tokens, { endPrefill, chooseDecode, onFirstToken });
   }
 
-  /** Any policy leaves a rank that is out or stalled. `lowest_ttft` also takes an emptier one. */
-  #reconsider(demand: Demand, prefill: Engine | undefined, current: Rank, tokens: number): Rank | undefined {
+  /** Any policy leaves a rank that is out or stalled. Given the `tokens` to find room for, `lowest_ttft` also takes an emptier one. */
+  #reconsider(
+    demand: Demand,
+    prefill: Engine | undefined,
+    current: Rank,
+    tokens: number | undefined,
+  ): Rank | undefined {
     const mustMove = current.engine.isOut || current.progress.activity !== "working";
-    if (!mustMove && !this.#queue) return current;
+    if (!mustMove && (!this.#queue || tokens === undefined)) return current;
     const best = this.#choose(new Constraints(this.#options, demand).best("decode", prefill).ranks, demand);
-    const isEmptier = best && this.#loadOf(best).fullnessWith(tokens) < this.#fullnessOf(current);
+    const isEmptier = best && this.#loadOf(best).fullnessWith(tokens ?? 0) < this.#fullnessOf(current);
     if (!mustMove && !isEmptier) return current;
     if (best) this.#takeTurn(best);
     return best;

@@ -34,6 +34,16 @@ export interface Demand {
   /** Set for a request so small that it takes no turn from generations. */
   readonly isLight?: boolean | undefined;
   readonly work?: Work | undefined;
+  /** How long it has waited in another queue. */
+  readonly waitedMs?: number | undefined;
+  readonly standing?: Standing | undefined;
+}
+
+/** The engines that the front end behind a demand would rather not use, or cannot, each with its tier. */
+export interface Standing {
+  /** The same for all of one front end's demands. */
+  readonly key: string;
+  readonly tiers: ReadonlyMap<EngineId, number>;
 }
 
 /** What a prefill's reply says about its prompt. */
@@ -52,6 +62,10 @@ export interface Lease {
   prefillDone(usage: PromptUsage | undefined): void;
   /** Moves to a better decode rank if there now is one. False if the present one is out, and no other can serve. */
   reconsider(avoid: readonly EngineId[]): boolean;
+  /** Follows the choice that a front end has made. */
+  moveTo(decode: RankId): void;
+  /** Marks it as another replica's, which reports its own load. */
+  lend(): void;
   /** The answer has begun, so the prefill engine is needed no more. */
   firstToken(): void;
   /** No caller waits for this role's leg, which stays open all the same. */
@@ -75,6 +89,8 @@ export interface Placer {
   /** Settles at once or when an engine has room, and with nothing if no engine can serve. */
   place(demand: Demand): Ticket<Lease>;
   /** Takes these very ranks, whatever their state. */
-  claim(decode: RankId, prefill?: RankId): Lease;
+  claim(decode: RankId, prefill?: RankId, work?: Work): Lease;
+  /** Notes that a prefill rank has cached a prompt which this placer did not send it. */
+  remember(rank: RankId, prompt: PromptPrefix): void;
   forecast(demand: Demand): Forecast | undefined;
 }

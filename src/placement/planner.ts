@@ -111,6 +111,14 @@ export class Planner {
     return started;
   }
 
+  /** Nothing for a rank that does not prefill. */
+  adopt(rank: Rank, prompt: PromptPrefix, now: number): StartedPrefill | undefined {
+    const state = this.followFleet().find((each) => each.rank === rank);
+    if (!state) return undefined;
+    state.version = ++this.#versions;
+    return state.start(prompt, state.index.match(prompt.blocks), now);
+  }
+
   /** The soonest that one of `ranks` would finish the prompt, after its share of the waiters. */
   forecast({ size, blocks }: PromptPrefix, ranks: readonly Rank[], waitingWork: number) {
     let best: { prefillMs: number; uncachedSize: number } | undefined;

@@ -66,15 +66,17 @@ export class PrefillQueue {
   /** Gives the function that withdraws it. */
   add({ prompt, priority }: Work, constraints: Constraints, onTurn: OnTurn): () => void {
     const { clock, stats, patienceMs } = this.#options;
-    const { model, named } = constraints.demand;
+    const { model, named, standing, waitedMs = 0 } = constraints.demand;
     const now = clock.now();
     this.#planner.followFleet();
     const match = this.#planner.match(prompt);
     const costMs = Math.min(match.leastWork, stats.longWork.value) * stats.msPerByte.value;
-    const dueAt = now + Math.min(patienceMs, patienceInCosts * costMs);
-    const key = named ? [model, ...named].join() : model;
+    const arrivedAt = now - waitedMs;
+    const dueAt = arrivedAt + Math.min(patienceMs, patienceInCosts * costMs);
+    const limits = standing?.tiers.size ? [standing.key, named] : named;
+    const key = limits ? [model, ...limits].join() : model;
     const group = this.#groups.get(key) ?? { key, waiters: new Set(), planned: 0 };
-    const waiter: Waiter = { match, constraints, group, onTurn, priority, dueAt, arrivedAt: now };
+    const waiter: Waiter = { match, constraints, group, onTurn, priority, dueAt, arrivedAt };
     this.#groups.set(key, group);
     group.waiters.add(waiter);
     this.#waitingWork += match.leastWork;
@@ -82,6 +84,19 @@ export class PrefillQueue {
     if (isWithinPlan || group.waiters.size === 1) this.#plan(now);
     return () => {
       this.#remove(waiter);
+      this.#replan();
+    };
+  }
+
+  /** Counts a prefill that was placed elsewhere, and gives the function that ends it. Its timing teaches nothing. */
+  adopt(rank: Rank, prompt: PromptPrefix): (() => void) | undefined {
+    const { clock } = this.#options;
+    const started = this.#planner.adopt(rank, prompt, clock.now());
+    if (!started) return undefined;
+    this.#inFlight++;
+    return () => {
+      this.#inFlight--;
+      started.end(undefined, clock.now());
       this.#replan();
     };
   }

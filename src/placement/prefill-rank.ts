@@ -62,7 +62,7 @@ export class PrefillRankState {
   readonly #stats: FleetStats;
   readonly #model = new CostModel();
   // Smoothed, or every replica would rush to the engine that the last reading happened to find idle.
-  readonly #foreignLegs = new Average(8, 0);
+  readonly #unclaimedLegs = new Average(8, 0);
   #gauges: Gauges | undefined;
   #backlogMs = 0;
   #overheadMs = 0;
@@ -140,7 +140,7 @@ export class PrefillRankState {
     const { msPerByte: ofFleet, meanWork, longWork, bytesPerToken, prefills } = this.#stats;
     const { gauges } = this.rank;
     this.#calibrateAt = prefills + Math.min(rankCount, prefills) / 2 + 1;
-    if (gauges !== this.#gauges) this.#foreignLegs.add(gauges?.foreignLegs ?? 0);
+    if (gauges !== this.#gauges) this.#unclaimedLegs.add(gauges?.unclaimedLegs ?? 0);
     this.#gauges = gauges;
     this.index.setCapacity(gauges?.cacheTokens, bytesPerToken.value);
     this.msPerByte = this.#model.msPerByte(ofFleet.value);
@@ -149,7 +149,7 @@ export class PrefillRankState {
     this.relativePace =
       !isStale && this.#model.standsOut(ofFleet.value, meanWork.value) ? this.msPerByte / ofFleet.value : 1;
     // Side by side, a long prefill takes up one place, as a short one does.
-    const places = this.#foreignLegs.value + (this.#model.runsInParallel ? this.inFlight.count : 0);
+    const places = this.#unclaimedLegs.value + (this.#model.runsInParallel ? this.inFlight.count : 0);
     this.#fixedWaitMs = places * meanWork.value * this.msPerByte;
     const mostOverheadMs = mostOverheadTokens * bytesPerToken.value * this.msPerByte;
     this.#overheadMs = Math.min(mostOverheadMs, this.#model.overheadMs(this.msPerByte));
@@ -174,8 +174,8 @@ export class PrefillRankState {
   }
 
   #hasOtherWork(size: number, { latencyMs }: Timing, wasAlone: boolean): boolean {
-    const foreignLegs = this.rank.gauges?.foreignLegs;
-    if (foreignLegs !== undefined) return foreignLegs > 0;
+    const unclaimedLegs = this.rank.gauges?.unclaimedLegs;
+    if (unclaimedLegs !== undefined) return unclaimedLegs > 0;
     return wasAlone && !this.#model.runsInParallel && latencyMs > 2 * this.#model.aloneMs(size);
   }
 

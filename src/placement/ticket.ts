@@ -9,6 +9,25 @@ export class Ticket<Result> {
   /** Set by the queue. */
   onWithdrawn: (() => void) | undefined;
 
+  #isWaiting: boolean;
+  #onWaiting: (() => void) | undefined;
+
+  /** A ticket that another process must answer is not waiting until that says so. */
+  constructor(isWaiting = true) {
+    this.#isWaiting = isWaiting;
+  }
+
+  startWaiting(): void {
+    if (this.#isWaiting) return;
+    this.#isWaiting = true;
+    this.#onWaiting?.();
+  }
+
+  whenWaiting(listener: () => void): void {
+    if (this.#isWaiting) listener();
+    else this.#onWaiting = listener;
+  }
+
   settle(result: Result | undefined): this {
     this.isSettled = true;
     this.result = result;

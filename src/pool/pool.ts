@@ -8,6 +8,7 @@ import { Links } from "../fleet/links.ts";
 import { Constraints } from "../placement/constraints.ts";
 import { LocalPlacer, type PlacerOptions } from "../placement/local-placer.ts";
 import type { Demand, Placer } from "../placement/placer.ts";
+import { SharedPlacer } from "../placement/shared-placer.ts";
 import type { Logger } from "../telemetry/log.ts";
 
 export interface PoolOptions
@@ -22,6 +23,9 @@ export interface PoolOptions
   /** Whether a decode engine serves a request alone when no pair can. */
   readonly fallsBack: boolean;
   readonly trustsTransfers: boolean;
+  readonly checksLinks: boolean;
+  /** Whether another process may schedule for it. */
+  readonly mayFollow: boolean;
   /** The hold, where the operator gave it. */
   readonly kvHoldMs: number | undefined;
 }
@@ -36,6 +40,8 @@ export class Pool {
   readonly fleet: Fleet;
   readonly links: Links;
   readonly placer: Placer;
+  /** The same as `placer`, in a pool that may follow a scheduler. */
+  readonly sharedPlacer: SharedPlacer | undefined;
   /** When each prefill engine was left with a decode leg that waits for KV which it never made. */
   readonly strandedAt = new WeakMap<Engine, number[]>();
   readonly #view: PlacerOptions;
@@ -59,7 +65,14 @@ export class Pool {
       kvHoldMs: this.holdOf().ms,
       rankOf: (id) => fleet.rankOf(id),
     };
-    this.placer = new LocalPlacer(this.#view);
+    const local = new LocalPlacer(this.#view);
+    this.sharedPlacer = options.mayFollow ? new SharedPlacer(this.name, local, options.clock) : undefined;
+    this.placer = this.sharedPlacer ?? local;
+  }
+
+  /** Whether another process schedules for it now, and so makes the routine checks of its links. */
+  get isFollowing(): boolean {
+    return this.sharedPlacer?.line !== undefined;
   }
 
   /** The role of the engines that answer callers. */
@@ -84,3 +97,7 @@ export class Pool {
     return { ...terms, ms: given ? Math.min(given, stated ?? given) : (stated ?? 1000 * terms.seconds) };
   }
 }
+
+/** A pool that is draining may have left its name to a newer one. */
+export const poolNamed = (pools: readonly Pool[], name: string): Pool | undefined =>
+  pools.findLast((pool) => pool.name === name);

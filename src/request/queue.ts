@@ -25,12 +25,15 @@ export async function waitInQueue<Result>(request: Request, ticket: Ticket<Resul
     Number.isFinite(deadlines.queue) && clock.after(Math.max(0, deadlines.queue - queuedMs), giveUp);
   const refuse = () =>
     request.stop(new Fault("overloaded", "Too many requests are waiting (--max-queued). Retry shortly."));
-  const dequeue = admission.enqueue({ priority, arrivedAt, dueAt: arrivedAt, refuse });
+  let dequeue: (() => void) | undefined;
+  ticket.whenWaiting(() => {
+    dequeue = admission.enqueue({ priority, arrivedAt, dueAt: arrivedAt, refuse });
+  });
   try {
     return await settled;
   } finally {
     if (cancelTimer) cancelTimer();
-    dequeue();
+    dequeue?.();
     request.queuedMs = clock.now() - startedAt;
   }
 }

@@ -2,7 +2,7 @@
 
 import type { ByteBudget } from "../api/byte-budget.ts";
 import type { Clock } from "../clock.ts";
-import type { Admission } from "../placement/admission.ts";
+import type { Admitter } from "../placement/admission.ts";
 import type { RetryBudget } from "../placement/retry-budget.ts";
 import type { Balancer } from "../pool/balancer.ts";
 import type { Callbacks } from "../pool/callbacks.ts";
@@ -31,7 +31,7 @@ export interface Services {
   readonly pools: readonly Pool[];
   readonly balancer: Balancer;
   readonly callbacks: Callbacks;
-  readonly admission: Admission;
+  readonly admission: Admitter;
   readonly retryBudget: RetryBudget;
   readonly watchdog: Watchdog;
   readonly deadlines: Deadlines;

@@ -29,8 +29,8 @@ export class OpenFiles {
   }
 
   /** The most requests that can be in flight, of those wanted. */
-  allowInFlight(wanted: number): number {
-    const allowed = this.#share("inFlight");
+  allowInFlight(wanted: number, processes: number): number {
+    const allowed = processes * this.#share("inFlight");
     if (allowed < wanted)
       this.#warn(`Only ${allowed} requests can be in flight, since the open-file limit is ${this.#limit}.`);
     return Math.min(allowed, wanted);

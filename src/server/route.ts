@@ -24,7 +24,7 @@ export interface Route {
   readonly dialect?: Dialect | undefined;
   isServedBy?(connector: Connector): boolean;
   /** Takes the place of the API key and the limit on connections, for a route that engines call. */
-  admit?(request: Request, target: Target): void;
+  admit?(request: Request, target: Target): Promise<void>;
   /** Checks the request before any leg is sent. A reply is the proxy's own answer. */
   plan(request: Request, target: Target): Plan | Reply | Promise<Plan | Reply>;
 }

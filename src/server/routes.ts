@@ -8,7 +8,6 @@ import { refuseNestedParams, withoutOwnedMembers } from "../api/smuggling.ts";
 import type { Role } from "../connectors/peer.ts";
 import { sendAnswer } from "../exchange/answer.ts";
 import type { Plan } from "../exchange/plan.ts";
-import { Fault } from "../faults/fault.ts";
 import { callbackPath } from "../pool/callbacks.ts";
 import { jsonReply } from "../request/http-sink.ts";
 import type { Request } from "../request/request.ts";
@@ -16,7 +15,7 @@ import type { ServingPool } from "./models.ts";
 import { poolsServing, servedModels } from "./models.ts";
 import { planGeneration } from "./plan-generation.ts";
 import { planLeg } from "./plan-leg.ts";
-import { bodyOf, type Route, type Target } from "./route.ts";
+import { bodyOf, type Route } from "./route.ts";
 import { storedResponseRoutes } from "./stored-responses.ts";
 
 function generationRoutes(
@@ -75,20 +74,14 @@ const fleetsModels: Route = {
   },
 };
 
-function listenerFor({ services }: Request, { params }: Target) {
-  const listener = services.callbacks.listenerFor(params.token ?? "");
-  if (!listener) throw new Fault("not_found", "No request is waiting for a callback at this URL.");
-  return listener;
-}
-
 export const callbackRoute: Route = {
   method: "POST",
   path: `${callbackPath}:token`,
   hasBody: true,
   isServedBy: ({ order }) => order.kind === "decode first",
-  admit: listenerFor,
-  plan(request, target) {
-    listenerFor(request, target)(bodyOf(request));
+  admit: ({ services }, { params }) => services.callbacks.deliver(params.token ?? ""),
+  async plan(request, { params }) {
+    await request.services.callbacks.deliver(params.token ?? "", bodyOf(request));
     return jsonReply(200, { status: "ok" });
   },
 };

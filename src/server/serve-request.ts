@@ -7,7 +7,7 @@ import { shorten } from "../faults/problem.ts";
 import { HttpSink } from "../request/http-sink.ts";
 import { Request } from "../request/request.ts";
 import type { Services } from "../request/services.ts";
-import type { History } from "../telemetry/history.ts";
+import type { HistoryFeed } from "../telemetry/history-feed.ts";
 import { wasRetried } from "../telemetry/record.ts";
 import type { Access } from "./access.ts";
 import { type AddressReader, peerAddress } from "./client-address.ts";
@@ -21,7 +21,7 @@ export interface ServerDeps extends UploadLimits {
   readonly openFiles?: OpenFiles;
   readonly clientAddress?: AddressReader;
   /** Kept only for the status page. */
-  readonly history?: History | undefined;
+  readonly history?: HistoryFeed | undefined;
 }
 
 // An allow-list, because engines take a request's id and rank from headers.
@@ -42,7 +42,7 @@ export async function serveRequest(
   const path = route?.path ?? "other";
   const sink = new HttpSink(response, services.replyBudget, route?.dialect);
   const request = new Request(services, path, sink);
-  request.onFirstToken = (ms) => deps.history?.firstToken(ms);
+  request.onFirstToken = deps.history && ((ms) => deps.history?.firstToken(ms));
   response.on("close", () => response.writableEnded || request.stop());
   request.log.note({ client_address: clientAddress(incoming) });
   for (const name of forwardedHeaders) if (name in headers) request.legHeaders[name] = String(headers[name]);
@@ -53,7 +53,7 @@ export async function serveRequest(
     access.checkOrigin(headers, sink.headers);
     if (!route?.admit) request.legHeaders.authorization = access.authenticate(headers);
     if (!route) throw routeOrFault;
-    if (route.admit) route.admit(request, target);
+    if (route.admit) await route.admit(request, target);
     else leave = deps.openFiles?.admit(response);
     if (route.hasBody) await receiveUpload(request, incoming, deps);
     if (request.stopped) return;

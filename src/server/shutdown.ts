@@ -13,19 +13,18 @@ const lastWordsMs = 500;
 export interface ShutdownPlan {
   readonly delayMs: number;
   readonly drainMs: number;
-  /** Closes the other listeners along with the main one, so that a successor can start during the drain. */
-  freePorts(): void;
+  /** Called as the main listener closes. */
+  readonly onClosing?: (() => void) | undefined;
 }
 
 export async function shutDown(
   server: Server,
   { clock, watchdog, pools, callbacks, admission, replyBudget, logger }: Services,
   status: Status,
-  { delayMs, drainMs, freePorts }: ShutdownPlan,
+  { delayMs, drainMs, onClosing }: ShutdownPlan,
   hurry: AbortSignal,
 ): Promise<void> {
   status.isStopping = true;
-  logger.info({ delay_ms: delayMs, drain_ms: drainMs }, "stopping");
   await pollUntil(clock, () => hurry.aborted, delayMs);
   const drainEnds = clock.now() + drainMs;
   if (pools.some(({ connector }) => connector.order.kind === "decode first")) {
@@ -34,7 +33,7 @@ export async function shutDown(
   }
   // HTTP's own `close` would also cut finished replies that callers are still reading.
   Listener.prototype.close.call(server);
-  freePorts();
+  onClosing?.();
   const isDrained = () => watchdog.size === 0 && replyBudget.buffered === 0;
   await pollUntil(clock, () => isDrained() || hurry.aborted, drainEnds - clock.now());
   // Waiting once drained would let in a request on a kept connection, only to cut its answer short.

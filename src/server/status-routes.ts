@@ -59,7 +59,7 @@ export function addStatusRoutes(
       sink.whole({
         status: 200,
         contentType: metrics.registry.contentType,
-        body: Buffer.from(await metrics.registry.metrics()),
+        body: Buffer.from(await metrics.text()),
       });
     }),
   );

@@ -48,6 +48,7 @@ export class SimulatedEngine implements Setup {
   healthMs = 0;
   /** Sees each request but health checks, and may have it go wrong. */
   onRequest: ((request: Received) => InjectedFault | undefined) | undefined;
+  healthChecks = 0;
   #servers: Server[] = [];
   #stall: Promise<void> | undefined;
 
@@ -175,6 +176,7 @@ export class SimulatedEngine implements Setup {
     raw: Buffer,
   ) {
     if (path === "/health") {
+      this.healthChecks++;
       if (this.healthMs > 0) await sleep(this.healthMs);
       return response.writeHead(this.healthStatus).end();
     }

@@ -8,6 +8,10 @@ export type { Logger };
 
 export interface Log {
   readonly logger: Logger;
+  /** Whether lines are written for a terminal. */
+  readonly isReadable: boolean;
+  /** Takes a line that a worker has made. */
+  write(line: string): void;
   /** How many lines could not be written. */
   dropped(): number;
   /** Waits briefly for the last lines. False means that a write is blocked, which would block the exit too. */
@@ -17,7 +21,13 @@ export interface Log {
 const batchMs = 50;
 const lastWriteMs = 2000;
 
-export async function createLog(level: string, readable: boolean): Promise<Log> {
+export const muted = (logger: Logger): Logger => logger.child({}, { level: "silent" });
+
+export async function createLogger(
+  level: string,
+  isReadable: boolean,
+  write: (line: string) => void,
+): Promise<Logger> {
   const options = {
     level,
     base: null,
@@ -25,9 +35,14 @@ export async function createLog(level: string, readable: boolean): Promise<Log> 
     formatters: { level: (label: string) => ({ level: label }) },
     serializers: { err: stdSerializers.err },
   };
-  const writer = new LogWriter(readable ? 0 : batchMs);
-  const format = readable ? (await import("./terminal.ts")).forTerminal : (line: string) => line;
-  const logger = pino(options, { write: (line) => writer.write(format(line)) });
+  const format = isReadable ? (await import("./terminal.ts")).forTerminal : (line: string) => line;
+  return pino(options, { write: (line) => write(format(line)) });
+}
+
+export async function createLog(level: string, isReadable: boolean): Promise<Log> {
+  const writer = new LogWriter(isReadable ? 0 : batchMs);
+  const write = (line: string) => writer.write(line);
+  const logger = await createLogger(level, isReadable, write);
   writer.onRecovery = (lines) => logger.warn({ lines }, "log lines were dropped, since the output was full");
 
   async function close(): Promise<boolean> {
@@ -41,5 +56,5 @@ export async function createLog(level: string, readable: boolean): Promise<Log> 
     }
     return wasUnblocked || writer.state === "idle";
   }
-  return { logger, dropped: () => writer.dropped, close };
+  return { logger, isReadable, write, dropped: () => writer.dropped, close };
 }

@@ -10,7 +10,9 @@ interface EngineState {
   readonly usable: boolean;
   readonly health: { readonly isDraining: boolean };
   readonly isStalled: boolean;
-  readonly claims: { readonly legs: number; readonly detachedLegs: number };
+  readonly load: number;
+  readonly claims: { readonly detachedLegs: number };
+  readonly lent: { readonly detachedLegs: number };
   readonly blockSize: { readonly best: { min: number; max: number; source: string } | undefined };
 }
 
@@ -36,6 +38,8 @@ export interface LiveState {
   readonly log: { dropped(): number };
 }
 
+export type MetricsJson = Awaited<ReturnType<Registry["getMetricsAsJSON"]>>;
+
 type Series = [labels: Record<string, string>, value: number];
 
 /** The pool of the top-level settings has no `pool` label. */
@@ -46,6 +50,9 @@ const seconds = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10,
 
 export class Metrics {
   readonly registry = new Registry();
+  /** What a scrape gets. With several workers, it is replaced by one that speaks for them all. */
+  text = (): Promise<string> => this.registry.metrics();
+  readonly #aboutFleet = new Set<string>();
   readonly #requests = this.#counter("requests_total", "Requests ended", [
     "pool",
     "route",
@@ -118,10 +125,10 @@ export class Metrics {
       Number(named.some(({ isStalled }) => isStalled)),
     );
     this.#engineGauge("engine_load", "Legs open on or promised to the engine", (named) =>
-      named.reduce((sum, { claims }) => sum + claims.legs, 0),
+      named.reduce((sum, { load }) => sum + load, 0),
     );
     this.#engineGauge("engine_detached_legs", "Legs with no caller waiting", (named) =>
-      named.reduce((sum, { claims }) => sum + claims.detachedLegs, 0),
+      named.reduce((sum, { claims, lent }) => sum + claims.detachedLegs - lent.detachedLegs, 0),
     );
     this.#seriesGauge(
       "engine_block_size_tokens",
@@ -151,6 +158,21 @@ export class Metrics {
     // These gauges have a counter's suffix, which promtool refuses, and each only sums another.
     for (const kind of ["handles", "requests", "resources"])
       this.registry.removeSingleMetric(`nodejs_active_${kind}_total`);
+  }
+
+  /** A worker's part of a scrape. The primary describes the fleet. */
+  async withoutFleet(): Promise<MetricsJson> {
+    return (await this.registry.getMetricsAsJSON()).filter(({ name }) => !this.#aboutFleet.has(name));
+  }
+
+  watchReplica(replica: { readonly standing: string; readonly followers: number }): void {
+    const collect = () => {
+      for (const state of ["scheduler", "following", "alone"])
+        gauge.set({ state }, Number(state === replica.standing));
+    };
+    const options = this.#options("scheduler_state", "1 for this replica's part in scheduling");
+    const gauge: Gauge = new Gauge({ ...options, labelNames: ["state"], collect });
+    this.#gauge("scheduler_followers", "Replicas that this one schedules for", () => replica.followers);
   }
 
   observe(record: RequestRecord): void {
@@ -219,6 +241,7 @@ export class Metrics {
   }
 
   #seriesGauge(name: string, help: string, labelNames: string[], read: (pool: PoolState) => Series[]): void {
+    this.#aboutFleet.add(this.#options(name, help).name);
     const collect = () => {
       gauge.reset();
       for (const pool of this.#pools())

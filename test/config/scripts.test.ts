@@ -62,9 +62,8 @@ test("a script's whole command line serves, with a warning for each flag that ha
     "--retry-delay 0.001",
     "--max-waiting-retries 3",
     "--waiting-retry-interval 10",
-    "--workers 1",
   ];
-  const line = `--connector ascend --prefiller-ports ${prefill.ports.http} --decoder-ports ${decode.ports.http} ${idle.join(" ")}`;
+  const line = `--connector ascend --prefiller-ports ${prefill.ports.http} --decoder-ports ${decode.ports.http} --workers 1 ${idle.join(" ")}`;
   const proxy = await own(startProxy(`${line} --log-level INFO`.split(" ")));
   await proxy.ready();
   expect((await ask(proxy.url, chat())).isComplete).toBe(true);

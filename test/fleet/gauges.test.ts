@@ -35,14 +35,14 @@ async function gaugesFrom(text, dp_size) {
 
 test("each rank has its own gauges, in which our own legs are not foreign", async () => {
   expect(await gaugesFrom(twoRanks, 2)).toEqual([
-    { waiting: 4, foreignLegs: 5, kvUsage: 0.75, cacheTokens: 8000 },
-    { waiting: 0, foreignLegs: 0, kvUsage: 0.25, cacheTokens: 8000 },
+    { waiting: 4, foreignLegs: 5, unclaimedLegs: 5, kvUsage: 0.75, cacheTokens: 8000 },
+    { waiting: 0, foreignLegs: 0, unclaimedLegs: 0, kvUsage: 0.25, cacheTokens: 8000 },
   ]);
 });
 
 test("ranks that the proxy does not know of count as one", async () => {
   expect(await gaugesFrom(twoRanks, 1)).toEqual([
-    { waiting: 4, foreignLegs: 5, kvUsage: 0.5, cacheTokens: 16_000 },
+    { waiting: 4, foreignLegs: 5, unclaimedLegs: 5, kvUsage: 0.5, cacheTokens: 16_000 },
   ]);
 });
 

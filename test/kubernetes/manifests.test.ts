@@ -37,8 +37,16 @@ test("the manifests apply, and the proxy finds its engines with their arguments 
     "--kubernetes-ca",
     cluster.ca,
   ];
-  const env = { KUBERNETES_SERVICE_HOST: "127.0.0.1", KUBERNETES_SERVICE_PORT: String(cluster.port) };
-  const proxy = await own(startWatched([...args, ...mounted], { env }));
+  const [{ name: tokenVariable }] = spec.containers[0].env;
+  const env = {
+    KUBERNETES_SERVICE_HOST: "127.0.0.1",
+    KUBERNETES_SERVICE_PORT: String(cluster.port),
+    [tokenVariable]: "sesame",
+  };
+  const proxy = await own(
+    startWatched([...args, ...mounted], { env, headers: { authorization: "Bearer sesame" } }),
+  );
+  await proxy.says("this replica is the scheduler");
   await proxy.settlesOn("name", ["prefill", "decode"], 30_000);
   await expectAnswer(proxy);
   for (const { httpGet } of [startupProbe, readinessProbe, livenessProbe])
@@ -47,6 +55,12 @@ test("the manifests apply, and the proxy finds its engines with their arguments 
   const may = async (action) =>
     (await kubectl(`auth can-i ${action} --as system:serviceaccount:llm:pd-proxy`)).stdout;
   expect(await may("watch pods")).toBe("yes");
-  for (const action of ["list secrets", "delete pods", "patch pods", "list pods -n default"])
+  for (const action of [
+    "list secrets",
+    "delete pods",
+    "patch pods",
+    "list pods -n default",
+    "update leases/other",
+  ])
     expect(await may(action), action).toBe("no");
 });

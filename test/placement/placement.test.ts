@@ -70,7 +70,7 @@ test("an engine at half speed gets about half as much", () => {
 test("work that an engine reports for others turns requests away from it", () => {
   const { burst, prefills } = rigOf([batching(), batching()]);
   const [first] = burst(1, 1000);
-  prefills[1 - first.engine].ranks[0].gauges = { foreignLegs: 50_000 };
+  prefills[1 - first.engine].ranks[0].gauges = { unclaimedLegs: 50_000 };
   expect(burst(5, 1000).map(({ engine }) => engine)).toEqual(Array(5).fill(first.engine));
 });
 

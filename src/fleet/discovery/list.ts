@@ -8,6 +8,7 @@ import type { Listing, Reporter, Source, SourceName } from "./source.ts";
 /** A list that the operator writes: the configuration's, or the admin API's. */
 export class ListSource implements Source {
   readonly name: SourceName;
+  onChange: ((before: readonly Listing[], after: readonly Listing[]) => void) | undefined;
   #listings: readonly Listing[];
   #reporter: Reporter | undefined;
 
@@ -33,7 +34,9 @@ export class ListSource implements Source {
   /** Changes nothing if there are mistakes, and gives them. */
   replace(listings: readonly Listing[]): readonly string[] {
     const mistakes = this.#reporter?.offer(listings) ?? ["The proxy is stopping."];
-    if (mistakes.length === 0) this.#listings = listings;
+    if (mistakes.length > 0) return mistakes;
+    this.onChange?.(this.#listings, listings);
+    this.#listings = listings;
     return mistakes;
   }
 
@@ -43,7 +46,11 @@ export class ListSource implements Source {
   }
 
   remove({ role, address }: EngineSpec): void {
-    this.replace(this.#without(identityOf(role, address)));
+    this.removeIdentity(identityOf(role, address));
+  }
+
+  removeIdentity(identity: string): void {
+    this.replace(this.#without(identity));
   }
 
   #without(identity: string | undefined): Listing[] {

@@ -3,17 +3,20 @@
 import { type FastifyInstance, type FastifyReply, fastify } from "fastify";
 import { parseJson } from "../../api/parse-json.ts";
 import { Fault } from "../../faults/fault.ts";
+import type { Replica } from "../../scheduler/replica.ts";
 import type { Logger } from "../../telemetry/log.ts";
 import type { Metrics } from "../../telemetry/metrics.ts";
 import { schemaController } from "../no-schemas.ts";
 import { addStatusPage, type StatusPageOptions } from "../status-page/routes.ts";
 import { AdminAccess } from "./access.ts";
 import { addEngineRoutes } from "./engines.ts";
+import { addSchedulerRoute } from "./scheduler.ts";
 
 export interface AdminOptions extends StatusPageOptions {
   readonly host: string;
   readonly token: string | undefined;
   readonly tls: { readonly cert: Buffer; readonly key: Buffer } | undefined;
+  readonly replica: Replica;
   readonly metrics: Metrics;
   readonly logger: Logger;
 }
@@ -52,8 +55,9 @@ export function createAdminServer(options: AdminOptions): FastifyInstance {
 
   addEngineRoutes(app, options);
   addStatusPage(app, options);
+  addSchedulerRoute(app.server, access, options.replica);
   app.get("/metrics", async (_request, reply) =>
-    reply.type(metrics.registry.contentType).send(await metrics.registry.metrics()),
+    reply.type(metrics.registry.contentType).send(await metrics.text()),
   );
 
   app.setNotFoundHandler((_request, reply) => send(reply, notFound));

@@ -66,7 +66,7 @@ export function describeEngine({ name: pool, fleet, connector }: Pool, engine: E
     draining: engine.health.isDraining,
     leaving: isLeaving,
     idle: engine.isIdle,
-    load: engine.claims.legs,
+    load: engine.load,
     settings,
     block_size: sizeAsJson(engine.blockSize),
     advertised: ranks[0] && connector.deployment.advertised(ranks[0], role),

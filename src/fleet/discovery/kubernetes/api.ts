@@ -1,35 +1,14 @@
-// The two calls that we make to the Kubernetes API. The official client is 54 MB.
+// Lists and watches pods.
 
-import { readFile } from "node:fs/promises";
-import { Agent, type Dispatcher } from "undici";
 import { z } from "zod";
-import { shorten } from "../../../faults/problem.ts";
-import { errorCode } from "../../socket-errors.ts";
+import { ApiError, type Cluster, KubernetesApi, statusSchema } from "./client.ts";
 import { type Pod, podSchema } from "./pod.ts";
-
-export interface Cluster {
-  readonly url: string;
-  readonly namespace: string;
-  readonly tokenFile: string | undefined;
-  readonly ca: Buffer | undefined;
-}
 
 export interface PodEvent {
   readonly type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK";
   readonly pod: Pod;
 }
 
-/** The server answered, but not with what was asked for. */
-export class ApiError extends Error {
-  readonly status: number;
-
-  constructor(status: number, body: unknown) {
-    super(shorten(statusSchema.safeParse(body).data?.message ?? "an unexpected reply", 400));
-    this.status = status;
-  }
-}
-
-const statusSchema = z.object({ code: z.number().optional(), message: z.string() });
 const pageSchema = z.object({
   metadata: z.object({ resourceVersion: z.string(), continue: z.string().optional() }),
   items: z.array(podSchema).nullable(),
@@ -41,15 +20,13 @@ const eventSchema = z.union([
 
 // The server ends each watch after this long, so a longer silence means that the connection is dead.
 const watchSeconds = 60;
-const timeouts = { headersTimeout: 30_000, bodyTimeout: (watchSeconds + 15) * 1000 };
+const bodyTimeout = (watchSeconds + 15) * 1000;
 
 export class PodApi {
-  readonly #cluster: Cluster;
-  readonly #agent: Agent;
+  readonly #api: KubernetesApi;
 
   constructor(cluster: Cluster) {
-    this.#cluster = cluster;
-    this.#agent = new Agent({ ...timeouts, allowH2: false, connect: { ca: cluster.ca } });
+    this.#api = new KubernetesApi(cluster);
   }
 
   async list(labelSelector: string): Promise<{ pods: Pod[]; version: string }> {
@@ -70,31 +47,11 @@ export class PodApi {
   }
 
   close(): Promise<void> {
-    return this.#agent.destroy();
+    return this.#api.close();
   }
 
-  async #get(query: Record<string, string>): Promise<Dispatcher.ResponseData["body"]> {
-    const { origin, pathname } = new URL(
-      `${this.#cluster.url}/api/v1/namespaces/${this.#cluster.namespace}/pods`,
-    );
-    const { statusCode, body } = await this.#agent.request({
-      origin,
-      path: `${pathname}?${new URLSearchParams(query)}`,
-      method: "GET",
-      headers: { accept: "application/json", authorization: await this.#authorization() },
-    });
-    if (statusCode !== 200) throw new ApiError(statusCode, await body.json().catch(() => undefined));
-    return body;
-  }
-
-  /** Read for each request, because the kubelet replaces the token about once an hour. */
-  async #authorization(): Promise<string | undefined> {
-    const { tokenFile } = this.#cluster;
-    if (!tokenFile) return undefined;
-    const token = await readFile(tokenFile, "utf8").catch((error) => {
-      throw new ApiError(401, { message: `${tokenFile} cannot be read (${errorCode(error)})` });
-    });
-    return `Bearer ${token.trim()}`;
+  #get(query: Record<string, string>) {
+    return this.#api.call("GET", `/api/v1/namespaces/${this.#api.namespace}/pods`, { query, bodyTimeout });
   }
 }
 

@@ -5,7 +5,8 @@ import type { EngineRole } from "../../../connectors/peer.ts";
 import { inBackground } from "../../../telemetry/background.ts";
 import type { Logger } from "../../../telemetry/log.ts";
 import { firstAnswerMs, type Listing, type Reporter, type Source } from "../source.ts";
-import { type Cluster, PodApi } from "./api.ts";
+import { PodApi } from "./api.ts";
+import type { Cluster } from "./client.ts";
 import { listingOf } from "./pod.ts";
 import { PodWatch } from "./watch.ts";
 

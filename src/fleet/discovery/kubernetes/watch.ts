@@ -3,7 +3,8 @@
 import { type Clock, sleep } from "../../../clock.ts";
 import type { Logger } from "../../../telemetry/log.ts";
 import { errorCode } from "../../socket-errors.ts";
-import { ApiError, type PodApi } from "./api.ts";
+import type { PodApi } from "./api.ts";
+import { ApiError } from "./client.ts";
 import type { Pod } from "./pod.ts";
 
 const shortestPauseMs = 100;

@@ -1,0 +1,39 @@
+// Values that any replica may write. Of two writes to one key, the later by the wall clock stands everywhere.
+
+/** Null is a deletion, which must be remembered so that an older write cannot undo it. */
+export type Write<Value> = [key: string, stamp: number, value: Value | null];
+
+const deletionKeptMs = 24 * 3600_000;
+
+export class LatestWrites<Value> {
+  readonly #writes = new Map<string, Write<Value>>();
+
+  get all(): Write<Value>[] {
+    const oldest = Date.now() - deletionKeptMs;
+    for (const [key, [, stamp, value]] of this.#writes)
+      if (value === null && stamp < oldest) this.forget(key);
+    return [...this.#writes.values()];
+  }
+
+  write(key: string, value: Value | null): Write<Value> {
+    // A clock that is behind must still overrule what it has seen.
+    const write: Write<Value> = [key, Math.max(Date.now(), this.#stampOf(key) + 1), value];
+    this.#writes.set(key, write);
+    return write;
+  }
+
+  /** Gives those that are news. */
+  merge(writes: readonly Write<Value>[] = []): Write<Value>[] {
+    const later = writes.filter(([key, stamp]) => stamp > this.#stampOf(key));
+    for (const write of later) this.#writes.set(write[0], write);
+    return later;
+  }
+
+  forget(key: string): void {
+    this.#writes.delete(key);
+  }
+
+  #stampOf(key: string): number {
+    return this.#writes.get(key)?.[1] ?? 0;
+  }
+}
