@@ -91,10 +91,8 @@ export function notePromptLengths(
   const engines = [prefill.engine, decode.engine] as const;
   const summary = `a request was ${engines.map(({ name }, at) => `${lengths[at]} tokens on ${name}`).join(" and ")}`;
   const flags = "--chat-template, --tokenizer and --mm-processor-kwargs";
-  if (spec.api.isChat && !engines.every(({ rendering }) => rendering.knowsChats)) {
-    const disconnects = prefill.engine.health.disconnects + decode.engine.health.disconnects;
-    pool.links.between(...engines).chatLengths = { summary, disconnects };
-  }
+  if (spec.api.isChat && !engines.every(({ rendering }) => rendering.knowsChats))
+    pool.links.noteChatLengths(...engines, summary);
   for (const { rendering } of engines) rendering.expire();
   decode.engine.warnOnce(
     `it counts some prompts differently from ${prefill.engine.name}. Give both the same ${flags}.`,

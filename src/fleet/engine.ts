@@ -74,6 +74,8 @@ export class Rank implements Peer {
 export interface EngineOptions extends ConnectionOptions {
   /** Set in a worker, where the primary process checks the engines and logs their comings and goings. */
   readonly isMirror?: boolean;
+  /** Called when it restarts, or its ranks change. */
+  readonly onChange?: () => void;
 }
 
 export class Engine implements EngineSpec {
@@ -107,6 +109,7 @@ export class Engine implements EngineSpec {
   movedUnderSameId = false;
 
   readonly #logger: Logger;
+  readonly #onChange: EngineOptions["onChange"];
   readonly #warned = new Set<string>();
   readonly #findings = new Map<DiagnosisCode, { evidence: string; restartEpoch: number }>();
 
@@ -118,8 +121,14 @@ export class Engine implements EngineSpec {
     this.settings = settings;
     this.url = address.origin + address.basePath;
     this.id = `${role} ${name} ${this.url} ${crc32(JSON.stringify(Object.entries(settings).sort()))}`;
+    this.#onChange = options.onChange;
     this.#logger = logger.child({ engine: name, url: this.url });
-    this.health = new Health(clock, options.isMirror ? muted(this.#logger) : this.#logger, lostAt);
+    this.health = new Health(
+      clock,
+      options.isMirror ? muted(this.#logger) : this.#logger,
+      lostAt,
+      options.onChange,
+    );
     this.connections = new Connections(address, options, () => this.health.connectionReset());
     this.models = new ModelList(clock, this.connections);
     this.rendering = new Rendering(clock, this);
@@ -170,6 +179,7 @@ export class Engine implements EngineSpec {
     const { dp_size = 0 } = this.settings;
     if (found.length >= dp_size) this.#findings.delete("ranks_missing");
     else this.report("ranks_missing", `its /query lists ${found.length} of ${dp_size} ranks`);
+    if (found.length !== known.size || found.some(({ rank }) => !known.has(rank))) this.#onChange?.();
     this.ranks = found.map(({ rank, ...facts }) =>
       Object.assign(known.get(rank) ?? new Rank(this, rank), facts),
     );

@@ -60,7 +60,7 @@ export class Fleet {
   settled: Promise<void> = Promise.resolve();
   /** What the latest update asked for. */
   wanted: readonly Wanted[] = [];
-  /** Rises when an engine joins or is dropped. */
+  /** Rises when an engine joins, restarts, changes its ranks or is dropped. */
   changes = 0;
   /** Set where another process checks the engines, and says which need no check from this one. */
   isVouchedFor: ((engine: Engine) => boolean) | undefined;
@@ -190,7 +190,11 @@ export class Fleet {
     const { connector, isGuard, clock } = this.#options;
     const place = this.#departed.findIndex((departed) => departed.role === wanted.spec.role);
     const [replaced] = place >= 0 ? this.#departed.splice(place, 1) : [];
-    const engine = new Engine(wanted.spec, this.#options, replaced?.health.lostAt);
+    const engine = new Engine(
+      wanted.spec,
+      { ...this.#options, onChange: () => this.changes++ },
+      replaced?.health.lostAt,
+    );
     const { name, role, url, ranks } = engine;
     const advertised = ranks[0] && !isGuard ? connector.deployment.advertised(ranks[0], role) : undefined;
     this.#logger.info(

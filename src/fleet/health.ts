@@ -51,6 +51,7 @@ export class Health {
   /** Outages, and connections that it ended. This stands still while it merely gets busier. */
   disconnects = 0;
   failuresInRow = 0;
+  readonly #onRestart: () => void;
 
   readonly #clock: Clock;
   readonly #logger: Logger;
@@ -60,7 +61,8 @@ export class Health {
   #breakerOpenUntil: number | undefined;
 
   /** An engine that replaces a lost one takes over its `lostAt`, and is waited for as that one was. */
-  constructor(clock: Clock, logger: Logger, lostAt = Number.NEGATIVE_INFINITY) {
+  constructor(clock: Clock, logger: Logger, lostAt = Number.NEGATIVE_INFINITY, onRestart = () => {}) {
+    this.#onRestart = onRestart;
     this.#clock = clock;
     this.#logger = logger;
     this.lostAt = lostAt;
@@ -109,7 +111,7 @@ export class Health {
       this.#logger.info("engine is up");
     }
     if (!outage) return;
-    if (outage.kind === "gone" && before?.kind !== "gone") this.restartEpoch++;
+    if (outage.kind === "gone" && before?.kind !== "gone") this.#countRestart();
     if (!before) {
       this.disconnects++;
       this.lostAt = this.#clock.now();
@@ -130,7 +132,7 @@ export class Health {
 
   /** It has new ids or ports. If it was seen to be gone, that restart has been counted. */
   restartSeen(): void {
-    if (this.outage?.kind !== "gone") this.restartEpoch++;
+    if (this.outage?.kind !== "gone") this.#countRestart();
   }
 
   setDraining(drain: boolean | "move"): void {
@@ -160,5 +162,10 @@ export class Health {
   legSucceeded(): void {
     this.failuresInRow = 0;
     this.#breakerOpenUntil = undefined;
+  }
+
+  #countRestart(): void {
+    this.restartEpoch++;
+    this.#onRestart();
   }
 }

@@ -45,6 +45,11 @@ export interface Suspicion {
   readonly silent?: { readonly leg: PendingLeg; readonly rank: Rank };
 }
 
+interface ChatLengths {
+  readonly summary: string;
+  readonly disconnects: number;
+}
+
 export class Link {
   readonly prefill: Engine;
   readonly decode: Engine;
@@ -52,16 +57,27 @@ export class Link {
   suspicion: Suspicion | undefined;
   /** When the latest leg that is known to have got its KV was sent. */
   workedAt = Number.NEGATIVE_INFINITY;
-  /** Set while a leg on it is silent and nothing shows why. Other links are then preferred, which is safe without proof. */
-  isInDoubt = false;
   /** Whether a caller's request has been sent over it. */
   hasCarried = false;
   /** Two replies that counted one chat differently, where the engines cannot be asked how they render one. */
-  chatLengths: { readonly summary: string; readonly disconnects: number } | undefined;
+  chatLengths: ChatLengths | undefined;
+  readonly #doubted: Set<Link>;
 
-  constructor(prefill: Engine, decode: Engine) {
+  /** `doubted` holds the links of a pool that are in doubt, so that placement need not look at the rest. */
+  constructor(prefill: Engine, decode: Engine, doubted = new Set<Link>()) {
     this.prefill = prefill;
     this.decode = decode;
+    this.#doubted = doubted;
+  }
+
+  /** Set while a leg on it is silent and nothing shows why. Other links are then preferred, which is safe without proof. */
+  get isInDoubt(): boolean {
+    return this.#doubted.has(this);
+  }
+
+  set isInDoubt(isInDoubt: boolean) {
+    if (isInDoubt) this.#doubted.add(this);
+    else if (this.#doubted.size > 0) this.#doubted.delete(this);
   }
 
   get name(): string {
@@ -89,7 +105,9 @@ export class Links {
   /** The fault of each engine whose unchecked links are taken to be broken like its others. */
   readonly #presumed = new Map<Engine, LinkFault>();
   readonly #trustsTransfers: boolean;
+  readonly #doubted = new Set<Link>();
   #hasFaults = false;
+  #hasChatLengths = false;
 
   /** `trustsTransfers` lets requests be split on engines that hide a failed transfer. */
   constructor(trustsTransfers: boolean) {
@@ -99,7 +117,7 @@ export class Links {
   between(prefill: Engine, decode: Engine): Link {
     const known = this.find(prefill, decode);
     if (known) return known;
-    const link = new Link(prefill, decode);
+    const link = new Link(prefill, decode, this.#doubted);
     this.#byEngine.set(prefill, (this.#byEngine.get(prefill) ?? new Map()).set(decode, link));
     this.#byEngine.set(decode, (this.#byEngine.get(decode) ?? new Map()).set(prefill, link));
     return link;
@@ -117,9 +135,18 @@ export class Links {
     return [...this.#byEngine.keys()].flatMap((engine) => (engine.role === "prefill" ? this.of(engine) : []));
   }
 
-  hasDoubtAbout(engine: Engine): boolean {
-    for (const link of this.#byEngine.get(engine)?.values() ?? []) if (link.isInDoubt) return true;
-    return false;
+  /** Without `decode`, whether any link of the prefill engine is. */
+  isInDoubt(prefill: Engine, decode?: Engine): boolean {
+    if (this.#doubted.size === 0) return false;
+    return this.#doubted
+      .values()
+      .some((link) => link.prefill === prefill && link.decode === (decode ?? link.decode));
+  }
+
+  noteChatLengths(prefill: Engine, decode: Engine, summary: string): void {
+    const disconnects = prefill.health.disconnects + decode.health.disconnects;
+    this.between(prefill, decode).chatLengths = { summary, disconnects };
+    this.#hasChatLengths = true;
   }
 
   /** Why KV does not move between the two. */
@@ -135,10 +162,10 @@ export class Links {
     if (fault) return fault;
     if ((prefill.hidesFailedTransfers || decode.hidesFailedTransfers) && !this.#trustsTransfers)
       return hiddenFailures;
+    const readDifferently = prefill.rendering.firstDifference(decode.rendering) >= 0;
+    if (!readDifferently && !this.#hasChatLengths) return undefined;
     // Readings that cannot be compared are taken again before a leg is sent.
-    const isInDoubt =
-      !prefill.rendering.isComparableTo(decode.rendering) &&
-      prefill.rendering.firstDifference(decode.rendering) >= 0;
+    const isInDoubt = readDifferently && !prefill.rendering.isComparableTo(decode.rendering);
     const differing = isInDoubt ? undefined : this.promptFaultOf(prefill, decode);
     return differing && (isChat || differing.code === "tokenizers_differ") ? differing : undefined;
   }
@@ -190,6 +217,7 @@ export class Links {
   }
 
   forget(engine: Engine): void {
+    for (const link of this.of(engine)) link.isInDoubt = false;
     for (const other of this.#byEngine.get(engine)?.keys() ?? []) this.#byEngine.get(other)?.delete(engine);
     this.#byEngine.delete(engine);
     this.#presume();

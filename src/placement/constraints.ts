@@ -10,6 +10,8 @@ import type { Demand } from "./placer.ts";
 export interface FleetView {
   readonly clock: Clock;
   readonly engines: readonly Engine[];
+  /** Stands still for as long as the engines, their ranks and their restart epochs do. */
+  fleetChanges(): number;
   readonly links: Links;
   readonly maxDetachedLegs: number;
 }
@@ -55,7 +57,7 @@ export class Constraints {
       engine.health.isUnheard ||
       engine.health.isBreakerOpen(now) ||
       engine.claims.detachedLegs >= maxDetachedLegs ||
-      (needsPartner ? this.#hasOnlyDoubtfulLinks(engine) : prefill && links.find(prefill, engine)?.isInDoubt);
+      (needsPartner ? this.#hasOnlyDoubtfulLinks(engine) : prefill && links.isInDoubt(prefill, engine));
     return (
       (rank.progress.activity === "working" && engine.stallWitnesses === 0 ? 0 : tiers.stalled) +
       (avoid?.includes(engine.id) ? tiers.avoided : 0) +
@@ -88,17 +90,28 @@ export class Constraints {
     return best;
   }
 
+  /** Whether `best` would give any rank, for a demand that wants a pair or a plain engine. */
+  get hasAny(): boolean {
+    const { engines, clock } = this.#view;
+    const [role, now] = [this.demand.want === "pair" ? "prefill" : "plain", clock.now()];
+    return engines.some(
+      (engine) =>
+        engine.role === role && engine.ranks.some((rank) => this.tierOf(rank, now) !== tiers.excluded),
+    );
+  }
+
   #hasPartner(prefill: Engine): boolean {
     const suits = (decode: Engine) =>
       decode.usable && this.canPair(prefill, decode) && this.#standingOf(decode) !== tiers.excluded;
-    if (!this.#partner || !suits(this.#partner)) this.#partner = this.#view.engines.find(suits);
+    if (!this.#partner || !suits(this.#partner)) this.#partner = this.#view.engines.findLast(suits);
     return this.#partner !== undefined;
   }
 
   #hasOnlyDoubtfulLinks(prefill: Engine): boolean {
     const { links, engines } = this.#view;
-    const isSound = (decode: Engine) =>
-      decode.usable && this.canPair(prefill, decode) && !links.find(prefill, decode)?.isInDoubt;
-    return links.hasDoubtAbout(prefill) && !engines.some(isSound);
+    if (!links.isInDoubt(prefill)) return false;
+    return !engines.some(
+      (decode) => decode.usable && this.canPair(prefill, decode) && !links.isInDoubt(prefill, decode),
+    );
   }
 }

@@ -11,7 +11,7 @@ import { assumedCacheTokens, PrefixIndex } from "./prefix-index.ts";
 export const isFull = ({ gauges }: Rank): boolean => (gauges?.kvUsage ?? 0) >= 0.95;
 
 export class DecodeLoad {
-  readonly #rank: Rank;
+  readonly rank: Rank;
   readonly #clock: Clock;
   readonly #stats: FleetStats;
   readonly #gapBetweenEnds = new Average(16, 0);
@@ -25,7 +25,7 @@ export class DecodeLoad {
   constructor(rank: Rank, clock: Clock, stats: FleetStats) {
     this.#clock = clock;
     this.#stats = stats;
-    this.#rank = rank;
+    this.rank = rank;
   }
 
   /** The share of its KV that is in use or promised, given this many more tokens. */
@@ -36,8 +36,8 @@ export class DecodeLoad {
 
   /** Whether a leg sent now, after `inbound` others, would wait over `limitMs` for room. */
   isJammed(inbound: number, limitMs: number): boolean {
-    const { gauges } = this.#rank;
-    if (!gauges || !isFull(this.#rank)) return false;
+    const { gauges } = this.rank;
+    if (!gauges || !isFull(this.rank)) return false;
     const sinceEndMs = this.#clock.now() - (this.#lastEndAt ?? Number.NEGATIVE_INFINITY);
     // Other replicas' legs end unseen, so a short line is always worth joining.
     const gapMs = Math.min(limitMs / 2, Math.max(this.#gapBetweenEnds.value, sinceEndMs));
@@ -61,16 +61,16 @@ export class DecodeLoad {
 
   noteCached({ size, blocks }: PromptPrefix): void {
     const index = this.#index;
-    index.setCapacity(this.#rank.gauges?.cacheTokens, this.#stats.bytesPerToken.value);
+    index.setCapacity(this.rank.gauges?.cacheTokens, this.#stats.bytesPerToken.value);
     index.add(blocks, size, index.match(blocks));
   }
 
   get #capacity(): number {
-    return this.#rank.gauges?.cacheTokens ?? assumedCacheTokens;
+    return this.rank.gauges?.cacheTokens ?? assumedCacheTokens;
   }
 
   get #index(): PrefixIndex {
-    const { restartEpoch } = this.#rank.engine.health;
+    const { restartEpoch } = this.rank.engine.health;
     if (this.#cache?.restartEpoch !== restartEpoch)
       this.#cache = { index: new PrefixIndex(this.#stats.tables), restartEpoch };
     return this.#cache.index;
@@ -78,7 +78,7 @@ export class DecodeLoad {
 
   /** Runs before each change to our count, so new gauges are compared with the count of their time. */
   #readGauges(): void {
-    const { gauges } = this.#rank;
+    const { gauges } = this.rank;
     if (gauges === this.#gauges) return;
     this.#gauges = gauges;
     this.#otherTokens = Math.max(0, (gauges?.kvUsage ?? 0) * this.#capacity - this.#tokens);

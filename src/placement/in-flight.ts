@@ -12,6 +12,8 @@ export interface InFlight {
 }
 
 export class InFlightPrefills {
+  /** Kept apart from the list, since every plan reads it of every rank. */
+  oldestWork = 0;
   readonly #inFlight: InFlight[] = [];
   #work = 0;
   #oldestSince = 0;
@@ -19,10 +21,6 @@ export class InFlightPrefills {
 
   get count(): number {
     return this.#inFlight.length;
-  }
-
-  get oldestWork(): number {
-    return this.#inFlight[0]?.work ?? 0;
   }
 
   get newestWork(): number {
@@ -37,6 +35,7 @@ export class InFlightPrefills {
   add(prefill: InFlight): void {
     if (this.#inFlight.push(prefill) === 1) this.#oldestSince = prefill.sentAt;
     this.#work += prefill.work;
+    this.oldestWork = this.#inFlight[0]?.work ?? 0;
   }
 
   /** Removes a prefill that the engine finished, having computed `work`. */
@@ -62,6 +61,7 @@ export class InFlightPrefills {
     const position = this.#inFlight.indexOf(prefill);
     this.#inFlight.splice(position, 1);
     this.#work -= prefill.work;
+    this.oldestWork = this.#inFlight[0]?.work ?? 0;
     this.#lastEndedAt = now;
     if (position === 0) this.#oldestSince = now;
   }

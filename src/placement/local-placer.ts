@@ -6,7 +6,7 @@ import { DecodeLoad, isFull } from "./decode-load.ts";
 import { FleetStats } from "./fleet-stats.ts";
 import { type LeaseHooks, type Ledger, RankLease } from "./lease.ts";
 import type { Demand, Forecast, Lease, Placer, PromptPrefix, Work } from "./placer.ts";
-import { type PolicyName, policies } from "./policies.ts";
+import { leastLoadFirst, type PolicyName, policies } from "./policies.ts";
 import { PrefillQueue } from "./prefill-queue.ts";
 import { Ticket } from "./ticket.ts";
 
@@ -29,6 +29,7 @@ export class LocalPlacer implements Placer {
   readonly #queue: PrefillQueue | undefined;
   readonly #decodeLoads = new WeakMap<Rank, DecodeLoad>();
   readonly #ledger: Ledger;
+  #decodes: { readonly changes: number; readonly loads: readonly DecodeLoad[] } | undefined;
   #turn = 0;
 
   constructor(options: PlacerOptions) {
@@ -36,7 +37,7 @@ export class LocalPlacer implements Placer {
     this.#options = options;
     this.#ledger = { rankOf: options.rankOf, loadOf: this.#loadOf };
     if (policy !== "lowest_ttft") return;
-    this.#queue = new PrefillQueue(options.engines, {
+    this.#queue = new PrefillQueue(options, {
       clock: options.clock,
       stats: this.#stats,
       // Being passed must not be what makes a request time out.
@@ -63,12 +64,11 @@ export class LocalPlacer implements Placer {
     if (local) return ticket.settle(this.#lease(demand, undefined, local));
     const start = (first: Rank | undefined, endPrefill?: LeaseHooks["endPrefill"]) => {
       const prefill = want === "pair" ? first : undefined;
-      const decode = prefill ? this.#choose(constraints.best("decode", prefill.engine).ranks, demand) : first;
+      const decode = prefill ? this.#chooseDecode(constraints, prefill.engine) : first;
       return ticket.settle(decode && this.#lease(demand, prefill, decode, endPrefill));
     };
-    const { ranks } = constraints.best();
-    const isQueued = work && ranks.length > 0 && (want === "pair" || want === "plain");
-    if (!isQueued || !this.#queue) return start(this.#choose(ranks, demand));
+    if (!work || !this.#queue || (want !== "pair" && want !== "plain") || !constraints.hasAny)
+      return start(this.#choose(constraints.best().ranks, demand));
     ticket.onWithdrawn = this.#queue.add(work, constraints, start);
     return ticket;
   }
@@ -159,7 +159,7 @@ export class LocalPlacer implements Placer {
   ): Rank | undefined {
     const mustMove = current.engine.isOut || current.progress.activity !== "working";
     if (!mustMove && (!this.#queue || tokens === undefined)) return current;
-    const best = this.#choose(new Constraints(this.#options, demand).best("decode", prefill).ranks, demand);
+    const best = this.#chooseDecode(new Constraints(this.#options, demand), prefill);
     const isEmptier = best && this.#loadOf(best).fullnessWith(tokens ?? 0) < this.#fullnessOf(current);
     if (!mustMove && !isEmptier) return current;
     if (best) this.#takeTurn(best);
@@ -175,6 +175,37 @@ export class LocalPlacer implements Placer {
       .best("decode")
       .ranks.filter((rank) => this.#loadOf(rank).uncachedSize(work.prompt) < limit);
     return this.#choose(able, constraints.demand);
+  }
+
+  /** Under `lowest_ttft`, only a rank that would be the emptiest so far has its tier worked out. */
+  #chooseDecode(constraints: Constraints, prefill: Engine | undefined): Rank | undefined {
+    if (!this.#queue) return this.#choose(constraints.best("decode", prefill).ranks, constraints.demand);
+    const now = this.#options.clock.now();
+    let best: Rank | undefined;
+    let [bestTier, leastFullness] = [tiers.excluded, Number.POSITIVE_INFINITY];
+    for (const load of this.#decodeRanks()) {
+      const { rank } = load;
+      const fullness = load.fullnessWith(0);
+      const isEmptier = !best || (fullness - leastFullness || leastLoadFirst(rank, best)) < 0;
+      if (!isEmptier && bestTier === 0) continue;
+      const tier = constraints.tierOf(rank, now, prefill);
+      if (tier === tiers.excluded || tier > bestTier || (tier === bestTier && !isEmptier)) continue;
+      best = rank;
+      bestTier = tier;
+      leastFullness = fullness;
+    }
+    return best;
+  }
+
+  #decodeRanks(): readonly DecodeLoad[] {
+    const { engines, fleetChanges } = this.#options;
+    const changes = fleetChanges();
+    if (changes !== this.#decodes?.changes)
+      this.#decodes = {
+        changes,
+        loads: engines.flatMap(({ role, ranks }) => (role === "decode" ? ranks.map(this.#loadOf) : [])),
+      };
+    return this.#decodes.loads;
   }
 
   #choose(candidates: readonly Rank[], { session }: Demand): Rank | undefined {
@@ -195,8 +226,11 @@ export class LocalPlacer implements Placer {
   }
 
   #wouldExpire(constraints: Constraints, prefillsInFlight: number): boolean {
-    const { engines, kvHoldMs } = this.#options;
-    if (!engines.some(({ role, ranks }) => role === "decode" && ranks.some(isFull))) return false;
+    const { kvHoldMs, clock } = this.#options;
+    const now = clock.now();
+    // One rank that has room, and is as fit as any, settles it.
+    if (this.#decodeRanks().some(({ rank }) => !isFull(rank) && constraints.tierOf(rank, now) === 0))
+      return false;
     const { ranks } = constraints.best("decode");
     const inbound = prefillsInFlight / ranks.length;
     return ranks.length > 0 && ranks.every((rank) => this.#loadOf(rank).isJammed(inbound, kvHoldMs / 2));

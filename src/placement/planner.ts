@@ -1,9 +1,9 @@
 // Where each prefill would best run.
 
 import { sizeOfBlocks } from "../api/prompt-blocks.ts";
-import type { Engine, Rank } from "../fleet/engine.ts";
+import type { Rank } from "../fleet/engine.ts";
 import { CommonPrefixes } from "./common-prefixes.ts";
-import { type Constraints, tiers } from "./constraints.ts";
+import { type Constraints, type FleetView, tiers } from "./constraints.ts";
 import { workOf } from "./cost-model.ts";
 import type { FleetStats } from "./fleet-stats.ts";
 import { Matches } from "./matches.ts";
@@ -18,6 +18,9 @@ const recomputeWeight = { least: 1.5, perWaiterAndRank: 4, most: 12 };
 const hotShare = 0.02;
 // Alone, a proxy uses homes only to break ties. Among replicas they are all that keeps a conversation together.
 const awayWeight = { alone: 0.1, perContinuedShare: 200, most: 16 };
+// In a large fleet little changes between plans, so a waiter is compared with all open ranks only now and then.
+const ranksPerPlanSkipped = 8;
+const mostOpenings = 1024;
 
 /** What is known of one prompt's prefixes. */
 export interface PrefixMatch {
@@ -30,26 +33,36 @@ export interface PrefixMatch {
   readonly home: Rank | undefined;
   readonly matches: Matches;
   /** The rank that it was last left waiting for. */
-  reserved?: PrefillRankState;
+  reserved: PrefillRankState | undefined;
+  /** The least that any open rank would cost it, as of a plan and of a count of openings. */
+  readonly rival: { ms: number; plan: number; openings: number };
 }
 
 export class Planner {
   states: readonly PrefillRankState[] = [];
   /** The usable ranks that have room. */
   open: readonly PrefillRankState[] = [];
-  readonly #engines: readonly Engine[];
+  readonly #view: FleetView;
   readonly #stats: FleetStats;
   readonly #common = new CommonPrefixes();
+  #fleetChanges: number | undefined;
+  /** The ranks that have lately come to have room, or taken a prefill and still had it. */
+  #openings: PrefillRankState[] = [];
+  #earlierOpenings = 0;
+  #plans = 0;
+  #weights = { msPerByte: 0, atHome: 0, away: 0, perAnswer: 0 };
   #versions = 0;
   #backlog: Backlog = { work: 0, pressure: 1 };
 
-  constructor(engines: readonly Engine[], stats: FleetStats) {
-    this.#engines = engines;
+  constructor(view: FleetView, stats: FleetStats) {
+    this.#view = view;
     this.#stats = stats;
   }
 
   followFleet(): readonly PrefillRankState[] {
-    if (!this.#statesMatchFleet()) this.#rebuildStates();
+    const changes = this.#view.fleetChanges();
+    if (changes !== this.#fleetChanges) this.#rebuildStates();
+    this.#fleetChanges = changes;
     return this.states;
   }
 
@@ -61,8 +74,29 @@ export class Planner {
       work: (work + past * this.#stats.meanWork.value) / (waiters + past),
       pressure: 1 + (2 * waiters) / this.states.length,
     };
-    for (const state of this.states) state.review(now, this.states.length, this.#backlog);
-    this.open = this.states.filter(({ hasRoom, rank }) => hasRoom && rank.engine.usable);
+    const {
+      msPerByte: { value: msPerByte },
+      meanWork,
+    } = this.#stats;
+    const { least, perWaiterAndRank, most } = recomputeWeight;
+    const atHome = msPerByte * Math.min(most, least + (perWaiterAndRank * waiters) / this.states.length);
+    this.#weights = {
+      msPerByte,
+      atHome,
+      away: atHome + msPerByte * this.#awayWeight,
+      perAnswer: meanWork.value * msPerByte,
+    };
+    this.#plans++;
+    if (this.#openings.length > mostOpenings) this.#earlierOpenings += this.#openings.splice(0).length;
+    const open: PrefillRankState[] = [];
+    for (const state of this.states) {
+      state.review(now, this.states.length, this.#backlog);
+      const isOpen = state.hasRoom && state.rank.engine.usable;
+      if (isOpen) open.push(state);
+      if (isOpen && !state.isOpen) this.#openings.push(state);
+      state.isOpen = isOpen;
+    }
+    this.open = open;
   }
 
   match(prompt: PromptPrefix): PrefixMatch {
@@ -78,23 +112,21 @@ export class Planner {
       leastWork: workOf(size, sizeOfBlocks(known)),
       hotSize: this.#hotSize(sizeOfBlocks(common.depth), common.share),
       home: this.#homeOf(blocks[common.depth]),
+      reserved: undefined,
+      rival: { ms: 0, plan: Number.NEGATIVE_INFINITY, openings: 0 },
     };
   }
 
   /** The rank with the lowest sum of wait, work and cost to others. */
-  choose(
-    match: PrefixMatch,
-    constraints: Constraints,
-    waiters: number,
-    now: number,
-  ): PrefillRankState | undefined {
+  choose(match: PrefixMatch, constraints: Constraints, now: number): PrefillRankState | undefined {
     const { reserved } = match;
     // While no open rank beats the one that it already waits for, the rest cannot change what happens now.
     if (reserved && !reserved.hasRoom && this.states[reserved.position] === reserved) {
-      if (this.#best([reserved, ...this.open], match, constraints, waiters, now) === reserved)
-        return reserved;
+      const isFit = constraints.tierOf(reserved.rank, now) === 0;
+      if (isFit && this.#costOf(reserved, match) < this.#rivalMsOf(match)) return reserved;
+      if (this.#best([reserved, ...this.open], match, constraints, now) === reserved) return reserved;
     }
-    return this.#best(this.states, match, constraints, waiters, now);
+    return this.#best(this.states, match, constraints, now);
   }
 
   reserve(state: PrefillRankState, match: PrefixMatch): void {
@@ -107,7 +139,9 @@ export class Planner {
     const started = state.start(prompt, matches.depthOn(state), now);
     state.version = ++this.#versions;
     state.review(now, this.states.length, this.#backlog);
-    if (!state.hasRoom) this.open = this.open.filter((other) => other !== state);
+    state.isOpen = state.hasRoom;
+    if (state.isOpen) this.#openings.push(state);
+    else this.open = this.open.filter((other) => other !== state);
     return started;
   }
 
@@ -131,31 +165,54 @@ export class Planner {
     return best;
   }
 
+  #rivalMsOf(match: PrefixMatch): number {
+    const { rival } = match;
+    let [ranks, from] = [
+      this.#openings as readonly PrefillRankState[],
+      rival.openings - this.#earlierOpenings,
+    ];
+    if (from < 0 || this.#plans - rival.plan >= this.states.length / ranksPerPlanSkipped) {
+      [ranks, from] = [this.open, 0];
+      rival.ms = Number.POSITIVE_INFINITY;
+      rival.plan = this.#plans;
+    }
+    for (; from < ranks.length; from++) {
+      const state = ranks[from] as PrefillRankState;
+      if (state.isOpen) rival.ms = Math.min(rival.ms, this.#costOf(state, match));
+    }
+    rival.openings = this.#earlierOpenings + this.#openings.length;
+    return rival.ms;
+  }
+
+  /** A plain engine's prefills share its steps with its answers, so each of those counts as one more prefill. */
+  #waitOn({ waitMs, plannedMs, isPlain, rank, inFlight }: PrefillRankState): number {
+    return waitMs + plannedMs + (isPlain ? (rank.claims.legs - inFlight.count) * this.#weights.perAnswer : 0);
+  }
+
+  #costOf(state: PrefillRankState, { prompt, matches, hotSize, home }: PrefixMatch): number {
+    const { msPerByte, atHome, away } = this.#weights;
+    const cached = sizeOfBlocks(matches.depthOn(state));
+    const own = prompt.size - Math.max(cached, hotSize);
+    const work = workOf(own, 0) + hotShare * Math.max(0, hotSize - cached);
+    return (
+      this.#waitOn(state) +
+      work * msPerByte * state.relativePace +
+      own * (state.rank === home ? atHome : away)
+    );
+  }
+
   #best(
     states: readonly PrefillRankState[],
     match: PrefixMatch,
     constraints: Constraints,
-    waiters: number,
     now: number,
   ): PrefillRankState | undefined {
-    const { prompt, matches, hotSize, home } = match;
-    const msPerByte = this.#stats.msPerByte.value;
-    const { least, perWaiterAndRank, most } = recomputeWeight;
-    const atHome = msPerByte * Math.min(most, least + (perWaiterAndRank * waiters) / this.states.length);
-    const away = atHome + msPerByte * this.#awayWeight;
-
     let best: PrefillRankState | undefined;
     let bestTier = tiers.excluded;
     let bestMs = Number.POSITIVE_INFINITY;
     for (const state of states) {
-      // A plain engine's prefills share its steps with its answers, so each of those counts as one more prefill.
-      const answers = state.rank.engine.role === "plain" ? state.rank.claims.legs - state.inFlight.count : 0;
-      const waitMs = state.waitMs + state.plannedMs + answers * this.#stats.meanWork.value * msPerByte;
-      if (waitMs > bestMs && bestTier === 0) continue;
-      const cached = sizeOfBlocks(matches.depthOn(state));
-      const own = prompt.size - Math.max(cached, hotSize);
-      const work = workOf(own, 0) + hotShare * Math.max(0, hotSize - cached);
-      const ms = waitMs + work * msPerByte * state.relativePace + own * (state.rank === home ? atHome : away);
+      if (bestTier === 0 && this.#waitOn(state) > bestMs) continue;
+      const ms = this.#costOf(state, match);
       const isSooner = ms < bestMs || (ms === bestMs && isLessUsed(state, best as PrefillRankState));
       if (!isSooner && bestTier === 0) continue;
       const tier = constraints.tierOf(state.rank, now);
@@ -194,25 +251,13 @@ export class Planner {
     return home;
   }
 
-  #statesMatchFleet(): boolean {
-    let at = 0;
-    for (const { role, ranks, health } of this.#engines) {
-      if (role === "decode") continue;
-      for (const rank of ranks) {
-        const state = this.states[at++];
-        if (state?.rank !== rank || state.restartEpoch !== health.restartEpoch) return false;
-      }
-    }
-    return at === this.states.length;
-  }
-
   /** A rank that has restarted gets a new state, since its cache is empty. */
   #rebuildStates(): void {
     const living = this.states.filter(
       ({ rank, restartEpoch }) => restartEpoch === rank.engine.health.restartEpoch,
     );
     const known = new Map(living.map((state) => [state.rank, state]));
-    this.states = this.#engines
+    this.states = this.#view.engines
       .flatMap(({ role, ranks }) => (role === "decode" ? [] : ranks))
       .map((rank) => known.get(rank) ?? new PrefillRankState(rank, this.#stats));
     for (const [position, state] of this.states.entries()) {

@@ -18,7 +18,7 @@ type Order = (a: Rank, b: Rank) => number;
 const stickyLoadFactor = 1.25;
 
 const longestWaitFirst: Order = (a, b) => a.claims.turn - b.claims.turn;
-const leastLoadFirst: Order = (a, b) => a.claims.legs - b.claims.legs || longestWaitFirst(a, b);
+export const leastLoadFirst: Order = (a, b) => a.claims.legs - b.claims.legs || longestWaitFirst(a, b);
 
 const first = (ranks: readonly Rank[], order: Order) =>
   ranks.reduce((best, rank) => (order(rank, best) < 0 ? rank : best));

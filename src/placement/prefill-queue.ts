@@ -1,8 +1,8 @@
 // Late binding: a prefill waits here, where cheaper ones can pass it, until its best engine is about to need it.
 
 import type { Clock } from "../clock.ts";
-import type { Engine, Rank } from "../fleet/engine.ts";
-import { type Constraints, tiers } from "./constraints.ts";
+import type { Rank } from "../fleet/engine.ts";
+import { type Constraints, type FleetView, tiers } from "./constraints.ts";
 import type { FleetStats } from "./fleet-stats.ts";
 import type { PromptPrefix, PromptUsage, Work } from "./placer.ts";
 import { Planner, type PrefixMatch } from "./planner.ts";
@@ -32,6 +32,7 @@ interface Group {
   readonly waiters: Set<Waiter>;
   /** How many of them the current plan has left waiting, or -1 once it has finished with the group. */
   planned: number;
+  openRank: PrefillRankState | undefined;
 }
 
 interface Waiter extends Waiting {
@@ -53,9 +54,9 @@ export class PrefillQueue {
   #sweepAt = 0;
   #cancelTimer: (() => void) | undefined;
 
-  constructor(engines: readonly Engine[], options: QueueOptions) {
+  constructor(view: FleetView, options: QueueOptions) {
     this.#options = options;
-    this.#planner = new Planner(engines, options.stats);
+    this.#planner = new Planner(view, options.stats);
   }
 
   /** Whether a prompt's prefix could change where or when it runs. */
@@ -75,7 +76,7 @@ export class PrefillQueue {
     const dueAt = arrivedAt + Math.min(patienceMs, patienceInCosts * costMs);
     const limits = standing?.tiers.size ? [standing.key, named] : named;
     const key = limits ? [model, ...limits].join() : model;
-    const group = this.#groups.get(key) ?? { key, waiters: new Set(), planned: 0 };
+    const group = this.#groups.get(key) ?? { key, waiters: new Set(), planned: 0, openRank: undefined };
     const waiter: Waiter = { match, constraints, group, onTurn, priority, dueAt, arrivedAt };
     this.#groups.set(key, group);
     group.waiters.add(waiter);
@@ -126,7 +127,10 @@ export class PrefillQueue {
     const { inOrder } = this.#waiters;
     planner.review(now, inOrder.length, this.#waitingWork);
     let openGroups = this.#groups.size;
-    for (const group of this.#groups.values()) group.planned = 0;
+    for (const group of this.#groups.values()) {
+      group.planned = 0;
+      group.openRank = undefined;
+    }
 
     let position = 0;
     for (; position < inOrder.length && openGroups > 0; position++) {
@@ -138,7 +142,7 @@ export class PrefillQueue {
         openGroups--;
         continue;
       }
-      const state = planner.choose(match, constraints, inOrder.length, now);
+      const state = planner.choose(match, constraints, now);
       if (state?.hasRoom) {
         this.#start(waiter, state, now);
         position--;
@@ -176,10 +180,14 @@ export class PrefillQueue {
   /** Far down the queue, only an idle rank is worth taking a waiter from its warmer one. */
   #isWorthPlanning({ constraints, group }: Waiter, now: number): boolean {
     const isFarDown = group.planned >= plannedPerGroup;
-    const hasOpenRank = this.#planner.open.some(
-      ({ inFlight, rank }) =>
-        (!isFarDown || inFlight.count === 0) && constraints.tierOf(rank, now) !== tiers.excluded,
-    );
+    const suits = ({ isOpen, inFlight }: PrefillRankState) => isOpen && (!isFarDown || inFlight.count === 0);
+    // The waiters of a group can use the same ranks, so the one found for the last does for the next.
+    if (!group.openRank || !suits(group.openRank)) {
+      group.openRank = this.#planner.open.find(
+        (state) => suits(state) && constraints.tierOf(state.rank, now) !== tiers.excluded,
+      );
+    }
+    const hasOpenRank = group.openRank !== undefined;
     return hasOpenRank && (group.planned > 0 || !this.#options.wouldExpire(constraints, this.#inFlight));
   }
 
@@ -197,7 +205,7 @@ export class PrefillQueue {
     this.#sweepAt = now + sweepIntervalMs;
     for (const { waiters } of this.#groups.values()) {
       for (const waiter of waiters) {
-        if (waiter.constraints.best().ranks.length > 0) break;
+        if (waiter.constraints.hasAny) break;
         this.#remove(waiter);
         waiter.onTurn(undefined);
       }

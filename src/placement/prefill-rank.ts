@@ -39,6 +39,7 @@ export interface StartedPrefill {
 export class PrefillRankState {
   readonly rank: Rank;
   readonly hash: number;
+  readonly isPlain: boolean;
   readonly restartEpoch: number;
   readonly index: PrefixIndex;
   readonly inFlight = new InFlightPrefills();
@@ -54,6 +55,8 @@ export class PrefillRankState {
 
   /** The work of the waiters that the current plan leaves waiting for this rank. */
   plannedMs = 0;
+  /** Whether it is among the planner's open ranks. */
+  isOpen = false;
   /** Its place among the planner's ranks. */
   position = 0;
   /** Changes with its index. No two ranks share one. */
@@ -77,6 +80,7 @@ export class PrefillRankState {
   constructor(rank: Rank, stats: FleetStats) {
     this.rank = rank;
     this.hash = hashOf(rank);
+    this.isPlain = rank.engine.role === "plain";
     this.restartEpoch = rank.engine.health.restartEpoch;
     this.#stats = stats;
     this.index = new PrefixIndex(stats.tables);

@@ -61,6 +61,7 @@ export class Pool {
     this.#view = {
       ...options,
       engines: fleet.engines,
+      fleetChanges: () => fleet.changes,
       links,
       kvHoldMs: this.holdOf().ms,
       rankOf: (id) => fleet.rankOf(id),

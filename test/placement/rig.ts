@@ -55,7 +55,18 @@ export function placerOf(clock, engines, options = {}) {
     maxDetachedLegs: 1,
   };
   const rankOf = (id) => engines.flatMap(({ ranks }) => ranks).find((rank) => rank.id === id);
-  return new LocalPlacer({ ...defaults, clock, engines, links: new Links(false), rankOf, ...options });
+  // Tests change their engines by hand.
+  const fleetChanges = () =>
+    engines.reduce((sum, { health, ranks }) => sum + 1000 + health.restartEpoch + ranks.length, 0);
+  return new LocalPlacer({
+    ...defaults,
+    clock,
+    engines,
+    fleetChanges,
+    links: new Links(false),
+    rankOf,
+    ...options,
+  });
 }
 
 /** One replica's view of a fleet. `prefills` are plain engines where there are no `decodes`. */
