@@ -15,6 +15,12 @@ const ordinary = [
 ];
 const fault =
   "(Worker pid=9) WARNING 01-04 11:35:38 Sending to 198.51.100.20:15100 failed (ret=-1) after 30.0 (30 descriptors, 9 bytes)";
+const traceback = [
+  "Traceback (most recent call last):",
+  '  File "/lib/vllm/distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py", line 9, in read',
+  "    self.step()",
+  "KeyError: 'cmpl-1'",
+].map((line) => `(Worker pid=9) ERROR 01-04 11:35:38 [multiproc_executor.py:9] ${line}`);
 const coloured = ordinary.map((line) => line.replace(/^\(.*?\)/, "\x1b[1;36m$&\x1b[0;0m"));
 const asDocker = (line: string) =>
   JSON.stringify({ log: `${line}\n`, stream: "stdout", time: "2026-01-04T11:35:37Z" });
@@ -23,6 +29,7 @@ const logs = {
   "Ordinary lines": `${ordinary.join("\n")}\n`,
   "Coloured, in Docker's json-file": `${coloured.map(asDocker).join("\n")}\n`,
   "A fault on every line": `${fault}\n`,
+  "Tracebacks through a connector": `${traceback.join("\n")}\n`,
   "One endless line": ordinary.join(" "),
   "One endless line of faults": `${fault} `,
 };
@@ -37,7 +44,7 @@ async function measure(name: string, unit: string) {
   }
   const [cpu, peak] = [cpuMs([child.pid]), memoryMiB([child.pid], "VmHWM")];
   child.stdin.end(`${fault}\n`);
-  if (JSON.parse(await report).findings.length !== 1)
+  if (!(await report).includes("decode_address_unreachable"))
     throw new Error(`${name}: the last line's fault was missed`);
   const seconds = (performance.now() - start) / 1000;
   return {

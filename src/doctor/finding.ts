@@ -17,6 +17,8 @@ export interface Finding {
   /** In a log: the first line that shows it, and how many do. */
   readonly line?: number;
   readonly count?: number;
+  /** In a log: whether it says only what failed, and not why. */
+  readonly symptom?: boolean;
   /** The findings before this one that can cause it. */
   readonly follows?: readonly DiagnosisCode[];
 }

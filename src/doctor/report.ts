@@ -5,7 +5,7 @@ import { exitCodeFor, type Finding, inOrder, printable, severities } from "./fin
 export const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 function describeFinding(finding: Finding): string {
-  const { severity, code, message, evidence, fix, pool, engine, line, count = 1, follows } = finding;
+  const { severity, code, message, evidence, fix, pool, engine, line, count = 1, symptom, follows } = finding;
   const where = [pool && `pool ${pool}`, engine, line && `line ${line}`, count > 1 && `${count} times`]
     .filter(Boolean)
     .join(", ");
@@ -15,6 +15,7 @@ function describeFinding(finding: Finding): string {
     `  ${message}`,
     ...evidence.map((text) => `    ${text}`),
     ...(follows ? [`  This may follow from ${follows.join(" or ")}, above. Fix that first.`] : []),
+    ...(symptom && !follows ? ["  This is a symptom: these lines do not establish its cause."] : []),
     `  Fix: ${fix}`,
   ]
     .map((text) => printable(text, 1000))

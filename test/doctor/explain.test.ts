@@ -4,13 +4,12 @@ import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { finding, inOrder } from "../../src/doctor/finding.ts";
 import { explainLog } from "../../src/doctor/logs/explain.ts";
+import { sightingOf } from "../../src/doctor/logs/fragments/meaning.ts";
 import { fragments } from "../../src/doctor/logs/fragments.ts";
-import { describeFindings } from "../../src/doctor/report.ts";
-import { diagnose, diagnosisCodes } from "../../src/faults/diagnoses.ts";
+import { Startup } from "../../src/doctor/logs/startup.ts";
+import { diagnose, diagnosisCodes, isSymptom } from "../../src/faults/diagnoses.ts";
 import { root, runToEnd } from "../support/command.ts";
-
-const explain = async (...lines: string[]) => inOrder((await explainLog([`${lines.join("\n")}\n`])).findings);
-const words = (findings) => describeFindings(findings, "");
+import { explain, words } from "./explain-support.ts";
 
 const listening = (address) =>
   `I0104 impl.cpp:183] Transfer Engine RPC using P2P handshake, listening on ${address}`;
@@ -120,9 +119,11 @@ describe("fragments", () => {
     expect(fix).toContain(`export ${variable}=`);
   });
 
-  test("every plain fragment is found, so none hides another", async () => {
-    for (const [fragment, code] of Object.entries(fragments)) {
-      if (typeof code === "string") expect(await explain(`x ${fragment} y`)).toMatchObject([{ code }]);
+  test("every fragment that needs no context is found, so none hides another", async () => {
+    const context = { before: "x ", after: " y", startup: new Startup(), isInTransferCode: false };
+    for (const [fragment, meaning] of Object.entries(fragments)) {
+      const code = sightingOf(meaning, context)?.code;
+      if (code) expect(await explain(`x ${fragment} y`), fragment).toMatchObject([{ code }]);
     }
   });
 
@@ -254,10 +255,11 @@ describe("the catalogue", () => {
 
   test("is the table in the manual", () => {
     const rows = diagnoses.map(
-      ({ code, severity, cause, fix }) => `| \`${code}\` | ${severity} | ${cause} | ${fix} |`,
+      ({ code, severity, cause, fix }) =>
+        `| \`${code}\` | ${severity}${isSymptom(code) ? ", symptom" : ""} | ${cause} | ${fix} |`,
     );
     const page = readFileSync(`${root}docs/troubleshooting.md`, "utf8");
-    expect(page.match(/^\| `\w+` \| (error|warning|note) \|.*/gm)).toEqual(rows);
+    expect(page.match(/^\| `\w+` \| (error|warning|note)\b.*/gm)).toEqual(rows);
   });
 });
 

@@ -15,6 +15,9 @@ const longestPiece = 128 * 1024;
 // More than a fragment and the details that follow it.
 const overlap = 2048;
 
+// A colour whose escape byte was dropped or spelled out on the way.
+const pastedColour = /(?:\^\[|[\u241b\ufffd]|\\(?:033|x1b|u001b))?\[\d{1,2}(?:;\d{1,3}){0,4}m/g;
+
 const dockerRecord = /^\{"log": ?("(?:[^"\\]|\\.)*")/;
 const criPrefix = /^\d{4}-\S{15,40} std(?:out|err) ([FP]) /;
 
@@ -44,7 +47,10 @@ export async function readStretches(
     const [written, isPartial] = unwrap(piece);
     // A log copied from a web page has no-break spaces.
     const joined = repeated + written.replaceAll("\u00a0", " ");
-    const text = joined.includes("\x1b") ? stripVTControlCharacters(joined) : joined;
+    const text = (joined.includes("\x1b") ? stripVTControlCharacters(joined) : joined).replace(
+      pastedColour,
+      "",
+    );
     const repeatsFrom = isCut || isPartial ? Math.max(0, text.length - overlap) : text.length;
     repeated = text.slice(repeatsFrom);
     visit({ line, text, repeatsFrom });

@@ -1,6 +1,7 @@
 // What an engine says about itself as it starts, which gives later errors their meaning.
 
 import { connectorRunBy } from "../../connectors/registry.ts";
+import type { Server } from "../../faults/diagnoses.ts";
 import { ruleOf } from "../host/choice.ts";
 import { addressAfter, addressAt, type LoggedAddress } from "./addresses.ts";
 
@@ -18,11 +19,18 @@ export interface StatedBlockSize extends Quote {
 
 const mostHosts = 8;
 
+// An excerpt lacks the start-up, but its prefixes, paths and routine lines still show whose it is.
+const serverMarks =
+  /(sglang\/srt\/|(?:Prefill|Decode) batch[.,]|PUT \/route| (?:DP\d+ )?TP\d+(?: EP\d+)?\] )|\((?:EngineCore|APIServer|VllmWorker|Worker[_ ])|vllm(?:_ascend)?\/(?:v1|distributed)\/|\[(?:core|loggers|multiproc_executor|\w+_connector)\.py:\d+\] /;
+
 export class Startup {
   version: string | undefined;
-  server: "vllm" | "sglang" = "vllm";
+  server: Server | undefined;
   connector: string | undefined;
   role: string | undefined;
+  /** How many RDMA devices Mooncake found, and whether it could open any. */
+  rdmaDevices: number | undefined;
+  hasOpenedDevice = false;
   blockSize: StatedBlockSize | undefined;
   /** The latest announcement for each host. */
   readonly announced = new Map<string, Quote & { readonly address: string }>();
@@ -42,6 +50,12 @@ export class Startup {
     return this.announced.get(this.ownHost ?? "")?.address;
   }
 
+  /** Learns the engine from any of its lines. */
+  identify(text: string): void {
+    const mark = this.server ? null : serverMarks.exec(text);
+    if (mark) this.server = mark[1] ? "sglang" : "vllm";
+  }
+
   announce(address: LoggedAddress | undefined, quote: Quote): void {
     if (!address || (this.announced.size >= mostHosts && !this.announced.has(address.host))) return;
     this.announced.set(address.host, { ...quote, address: address.text });
@@ -51,12 +65,22 @@ export class Startup {
 type Statement = (startup: Startup, after: string, quote: Quote) => void;
 
 const field =
-  (name: "version" | "connector" | "role", pattern: RegExp): Statement =>
+  (name: "version" | "role", pattern: RegExp): Statement =>
   (startup, after) => {
     startup[name] = pattern.exec(after)?.[0] ?? startup[name];
   };
 const version = field("version", /^\d[\w.+]{0,60}/);
-const connector = field("connector", /^\w{1,60}/);
+const connector: Statement = (startup, after) => {
+  startup.connector = /^\w{1,60}/.exec(after)?.[0] ?? startup.connector;
+  startup.server ??= "vllm";
+};
+
+/** A connector's file, in a log line or a traceback. */
+const fileOf =
+  (name: string): Statement =>
+  (startup) => {
+    startup.connector ??= name;
+  };
 
 const listening: Statement = (startup, after, quote) => startup.announce(addressAt(after), quote);
 
@@ -74,6 +98,17 @@ export const statements: Readonly<Record<string, Statement>> = {
   "█  version ": version,
   "kv_connector='": connector,
   "Creating v1 connector with name: ": connector,
+  "nixl_connector.py": fileOf("NixlConnector"),
+  "kv_connector/v1/nixl/": fileOf("NixlConnector"),
+  "p2p_nccl_engine.py": fileOf("P2pNcclConnector"),
+  "moriio_connector.py": fileOf("MoRIIOConnector"),
+  "kv_connector/v1/mooncake": fileOf("MooncakeConnector"),
+  "Topology discovery complete": (startup, after) => {
+    startup.rdmaDevices = Number(/\d+/.exec(after)?.[0]);
+  },
+  ", GID: (": (startup) => {
+    startup.hasOpenedDevice = true;
+  },
   "server_args=ServerArgs(": (startup) => {
     startup.server = "sglang";
   },

@@ -1,6 +1,6 @@
 // What the two engines must agree on, and what they say about their block size.
 
-import { aside, type DiagnosisKinds, type Facts } from "./kind.ts";
+import { aside, type DiagnosisKinds, type Facts, perServer } from "./kind.ts";
 
 const trueSize = ({ value, source = "the engine" }: Facts) =>
   value
@@ -18,12 +18,13 @@ export const agreementFaults = {
   block_sizes_differ: {
     severity: "error",
     cause: "The engines' block sizes differ in a way that the connector cannot convert.",
-    fix: "Give both the same --block-size (SGLang: --page-size). A hybrid model also needs the same tensor parallelism and dtypes, which set its size.",
+    fix: (facts) =>
+      `Give both the same ${perServer(facts, "--block-size", "--page-size")}. A hybrid model also needs the same tensor parallelism and dtypes, which set its size.`,
   },
   kv_shapes_differ: {
     severity: "error",
     cause: "The engines' KV caches have different shapes or dtypes.",
-    fix: "Give both the same model, --dtype, --kv-cache-dtype and block size.",
+    fix: "Give both the same version, model, --dtype, --kv-cache-dtype, block size and speculative decoding.",
   },
   kv_layouts_differ: {
     severity: "error",
@@ -32,9 +33,10 @@ export const agreementFaults = {
   },
   block_counts_differ: {
     severity: "error",
+    isSymptom: true,
     cause:
-      "The decode engine needs more blocks than the prefill engine has, so their prompts or block sizes differ.",
-    fix: "Give both the same model, tokenizer, chat template and --block-size, and send the same prompt on both legs.",
+      "The engines count different numbers of blocks for one request, as when they render different prompts or have different block sizes.",
+    fix: "Give both the same model, tokenizer, chat template and --block-size, and send the same prompt on both legs. `pd-proxy doctor` compares their prompts. If all agree, the connector miscounts.",
   },
   chat_templates_differ: {
     severity: "error",
@@ -51,7 +53,13 @@ export const agreementFaults = {
   tensor_parallelism_differs: {
     severity: "error",
     cause: "The connector cannot move KV between these tensor-parallel sizes.",
-    fix: "Give both engines the same --tensor-parallel-size.",
+    fix: (facts) =>
+      `Give both engines the same ${perServer(facts, "--tensor-parallel-size", "--tp-size and --dp-size")}.`,
+  },
+  connector_versions_differ: {
+    severity: "error",
+    cause: "The engine cannot decode its peer's handshake, as when they run different releases.",
+    fix: "Start both from one image.",
   },
   engine_id_shared: {
     severity: "error",

@@ -42,34 +42,22 @@ export const legFaults = {
   },
   prefill_engine_id_unknown: {
     severity: "error",
+    isSymptom: true,
     cause:
       "The bootstrap server does not list the engine id in the decode leg, usually because the prefill engine restarted.",
     fix: "Make the router read the bootstrap server's /query again. pd-proxy does so by itself; vLLM's example proxy needs a restart.",
   },
   prefill_never_ready: {
     severity: "error",
+    isSymptom: true,
     cause:
-      "The decode engine asked for a transfer that the prefill engine never finished: that leg failed, stopped early or ran on another rank, or the id was used before.",
+      "The decode engine asked for a transfer that the prefill engine did not finish in time: that leg was still queued, failed, stopped early or ran on another rank, or the id was used before.",
     fix: "Send one fresh transfer_id on both legs, and a decode leg only when its prefill leg ends by length.",
   },
   push_never_arrived: {
     severity: "error",
+    isSymptom: true,
     cause: "The NIXL push decode engine waited for KV that the prefill engine never wrote.",
     fix: "Send the same X-Request-Id to the same route on both legs, and run `pd-proxy explain` on the prefill engine's log.",
-  },
-  sglang_room_never_announced: {
-    severity: "error",
-    cause: "The SGLang decode engine never announced the room that the prefill engine waited for.",
-    fix: "Send both legs at once with one bootstrap_room, as `--connector sglang` does. Otherwise restart the prefill engine with `export SGLANG_HOST_IP=<the right one>`.",
-  },
-  sglang_room_missing: {
-    severity: "error",
-    cause: "An SGLang engine got a request without a bootstrap_room.",
-    fix: "Send every request through the proxy with `--connector sglang`, and none straight to the engine.",
-  },
-  sglang_rank_conflict: {
-    severity: "error",
-    cause: "A request was pinned to another prefill rank than its bootstrap_room selects.",
-    fix: "Do not pin the rank, or give the prefill engine another --load-balance-method.",
   },
 } as const satisfies DiagnosisKinds;

@@ -1,0 +1,88 @@
+// Keeps the first errors that no fragment knows, found by their form: a level, a traceback or a crash.
+
+import { namesTransfer, transferSeverity } from "./severity.ts";
+import type { Quote } from "./startup.ts";
+import { isTracebackLine, Traceback } from "./traceback.ts";
+
+/** One error's lines, in the log's order. */
+export type Quotes = readonly [Quote, ...Quote[]];
+
+// Most lines have none of these, and need no closer look.
+const anySign =
+  /File \\?"|Traceback|rror|ERROR|xception|[Ff]ail|FATAL|CRITICAL|critical|[EF]\d{4}|imed out|egfault|signal 11/;
+const crash =
+  /(?:Scheduler|WorkerProc) hit an exception|EngineCore encountered a fatal error|(?:EngineCore|WorkerProc) failed to start|Fatal Python error: |Segfault encountered|Caught signal 11/;
+const native = /UCX +ERROR|\.cpp:\d+\]/;
+// An engine warns with a traceback about each optional import that fails.
+const harmless = /\b(?:WARNING|DEBUG)\b/;
+
+// Other processes write between a traceback's lines.
+const longestGap = 30;
+const longestMessage = 16 * 1024;
+
+export class FirstErrors {
+  transfer: Quotes | undefined;
+  /** A transfer failure that its writer does not call an error. */
+  transferWarning: Quotes | undefined;
+  /** Not kept if its traceback ends in a transfer error, which says more. */
+  crash: Quotes | undefined;
+  other: Quotes | undefined;
+
+  #traceback: Traceback | undefined;
+  #previous: Quote | undefined;
+  #hasCrashed = false;
+  #awaitsCrashTraceback = false;
+  /** Messages since a traceback's last frame, or since the crash. */
+  #gap = 0;
+
+  get isInTransferCode(): boolean {
+    return this.#traceback?.isInTransferCode ?? false;
+  }
+
+  /** Takes every message. One that `isRecognised` has a finding of its own. */
+  read(line: number, message: string, isRecognised: boolean): void {
+    if (++this.#gap === longestGap) this.end();
+    if (!this.#traceback && !anySign.test(message)) return;
+    const quote = { line, text: message.slice(0, longestMessage).trim() };
+    const { text } = quote;
+    if (!this.#hasCrashed && crash.test(text)) {
+      this.#hasCrashed = this.#awaitsCrashTraceback = true;
+      this.#gap = 0;
+      this.crash = [quote];
+    }
+    if (isTracebackLine(text)) {
+      if (harmless.test(text)) return;
+      this.#traceback ??= new Traceback(this.#previous?.line === line - 1 ? this.#previous : undefined);
+      this.#gap = 0;
+    }
+    if (this.#traceback && !native.test(text)) {
+      this.#traceback.read(quote, isRecognised);
+      if (this.#traceback.thrown) this.end();
+    } else if (!isRecognised && !this.transfer) {
+      const severity = transferSeverity(text);
+      if (severity === "error") this.transfer = [quote];
+      if (severity === "warning") this.transferWarning ??= [quote];
+    }
+    this.#previous = quote;
+  }
+
+  /** Closes the traceback, which an excerpt may cut short of its exception. */
+  end(): void {
+    const traceback = this.#traceback;
+    const isCrash = this.#awaitsCrashTraceback;
+    this.#traceback = undefined;
+    this.#awaitsCrashTraceback = false;
+    const [first, ...rest] = traceback?.quotes ?? [];
+    if (!traceback || !first) return;
+    const { heading, thrown, isRecognised } = traceback;
+    const quotes: Quotes = [first, ...rest];
+    const isTransfer = traceback.isInTransferCode || namesTransfer(thrown?.text ?? "");
+    if (isCrash && this.crash)
+      this.crash = isTransfer || isRecognised ? undefined : [...this.crash, ...quotes];
+    if (heading && heading === this.transfer?.at(-1))
+      this.transfer = isRecognised ? undefined : [heading, ...quotes];
+    if (isRecognised) return;
+    if (isTransfer) this.transfer ??= quotes;
+    else if (thrown) this.other ??= quotes;
+  }
+}
