@@ -167,7 +167,7 @@ export const causesOf: Causes = {
   ucx_lacks_gpu_support: ["ucx_setting_unavailable"],
   ucx_no_transport: ["ucx_setting_unavailable", "ucx_lacks_gpu_support"],
   nixl_peer_lost: ucxFailures,
-  nixl_plugin_missing: ["shared_library_missing"],
+  nixl_plugin_missing: ["shared_library_missing", "nixl_plugin_skipped"],
   library_missing: ["shared_library_missing"],
   sglang_bootstrap_unreachable: ["sglang_bootstrap_refused", "open_files_exhausted"],
   prefill_engine_id_unknown: ["bootstrap_unreachable", "bootstrap_port_shared"],

@@ -7,11 +7,12 @@ import { isTracebackLine, Traceback } from "./traceback.ts";
 /** One error's lines, in the log's order. */
 export type Quotes = readonly [Quote, ...Quote[]];
 
-// Most lines have none of these, and need no closer look.
-const anySign =
-  /File \\?"|Traceback|rror|ERROR|xception|[Ff]ail|FATAL|CRITICAL|critical|[EF]\d{4}|imed out|egfault|signal 11/;
 const crash =
-  /(?:Scheduler|WorkerProc) hit an exception|EngineCore encountered a fatal error|(?:EngineCore|WorkerProc) failed to start|Fatal Python error: |Segfault encountered|Caught signal 11/;
+  /(?:Scheduler|WorkerProc) hit an exception|EngineCore encountered a fatal error|(?:EngineCore|WorkerProc) failed to start|died unexpectedly|[Ww]atchdog timeout \(|Fatal Python error: |Segfault encountered|Caught signal 11/;
+// Most lines have none of these, and need no closer look.
+const anySign = new RegExp(
+  `${crash.source}|File .?"|Traceback|rror|ERROR|xception|[Ff]ail|FATAL|CRITICAL|critical|[EF]\\d{4}|imed out`,
+);
 const native = /UCX +ERROR|\.cpp:\d+\]/;
 // An engine warns with a traceback about each optional import that fails.
 const harmless = /\b(?:WARNING|DEBUG)\b/;

@@ -36,7 +36,7 @@ export const rdmaFaults = {
   },
   rdma_device_skipped: {
     severity: "warning",
-    cause: "Mooncake left out an RDMA device that is down or cannot be opened.",
+    cause: "Mooncake left out an RDMA device, or one of its GIDs, that is down or cannot be opened.",
     fix: (facts) =>
       `Nothing, if the KV does not need it. Otherwise check it with \`ibv_devinfo\`, and ${devices(facts)}.`,
   },

@@ -25,6 +25,11 @@ export const setupFaults = {
     cause: "NIXL cannot find or load the plugin of its backend, such as UCX or LIBFABRIC.",
     fix: "Install a NIXL build that has the plugin, and the libraries that it links to. Check NIXL_PLUGIN_DIR and LD_LIBRARY_PATH.",
   },
+  nixl_plugin_skipped: {
+    severity: "warning",
+    cause: "NIXL could not load one of its optional plugins.",
+    fix: "Nothing, unless the engine is set to use that backend. If it is, install what the quoted line says is missing.",
+  },
   ucx_lacks_gpu_support: {
     severity: "error",
     cause: "UCX has no CUDA or ROCm support in this process, so it cannot use GPU memory.",

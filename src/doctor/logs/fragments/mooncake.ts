@@ -56,6 +56,7 @@ export const mooncakeFragments: Fragments = {
   "without nvidia-peermem": "gpu_direct_missing",
   "No suitable GID found": "no_usable_gid",
   "GID is NULL": "no_usable_gid",
+  "Failed to query GID": ifLineHas(fromMooncake, "rdma_device_skipped"),
   "Failed to open device": ifLineHas(fromMooncake, "rdma_device_skipped"),
   "Disable device ": ifLineHas(fromMooncake, "rdma_device_skipped"),
   "port not active": ifLineHas(fromMooncake, "rdma_device_skipped"),

@@ -23,6 +23,10 @@ export const nixlFragments: Fragments = writtenBy(
     "UCX endpoint create failed": "nixl_backend_failed",
     "registration failed for the specified or all": "memory_registration_failed",
     ", in register_memory": ifLineHas(/nixl\w*\/_api\.py/, "memory_registration_failed"),
+    "Failed to load plugin ": ifLineHas(
+      /nixl_plugin_manager/,
+      ifLineHas(/plugin_UCX\.so|'UCX'/, "nixl_plugin_missing", "nixl_plugin_skipped"),
+    ),
     "createBackend: unsupported backend": "nixl_plugin_missing",
     "Unsupported backend: ": ifLineHas(/nixl_agent/, "nixl_plugin_missing"),
     "Please install the required NIXL plugin": "nixl_plugin_missing",
