@@ -83,7 +83,11 @@ const unreachablePeer = [
   "open_files_exhausted",
 ] as const;
 const tcpFailures = ["tcp_ports_exhausted", "tcp_cannot_use_device_memory"] as const;
-const ascendLinkFailures = ["ascend_link_failed", "ascend_link_timed_out"] as const;
+const ascendLinkFailures = [
+  "ascend_device_address_missing",
+  "ascend_link_failed",
+  "ascend_link_timed_out",
+] as const;
 const mooncakeFailures = [
   ...unreachablePeer,
   ...rdmaFailures,
@@ -162,6 +166,7 @@ export const causesOf: Causes = {
   tcp_transfer_failed: [...tcpFailures, ...unreachablePeer],
   peer_rpc_unreachable: ["tcp_ports_exhausted", "open_files_exhausted"],
   mooncake_peer_unknown: [...unreachablePeer, "metadata_server_failed"],
+  ascend_link_failed: ["ascend_device_address_missing"],
   ascend_device_transfer_failed: ascendLinkFailures,
   transfer_timed_out: ["peer_rpc_unreachable", ...rdmaFailures, ...tcpFailures, ...ascendLinkFailures],
   ucx_lacks_gpu_support: ["ucx_setting_unavailable"],

@@ -42,6 +42,11 @@ describe("a message is told from its look-alikes", () => {
     [glog("nixl_plugin_manager", "Failed to load plugin from /lib/libplugin_GDS.so: libcufile.so.0: no such file"), "nixl_plugin_skipped"],
     [glog("rdma_context", "Failed to query GID 4 on mlx5_0/1: No data available [61]"), "rdma_device_skipped"],
     [sglang("Scheduler watchdog timeout (self.watchdog_timeout=300)"), "engine_crashed"],
+    ["ImportError: /opt/lib/a_transport.so: cannot open shared object file: No such file", "shared_library_missing"],
+    [glog("ucx_utils", "ep 0x1: UCX error handling callback was invoked with status -25 (Connection reset by remote peer)", "I"), "nixl_peer_lost"],
+    ["[ERROR] HCCL(41,):2027-01-02 [a.cc:9] 'device_ip' is not set correctly", "ascend_device_address_missing"],
+    [vllm("core", "    assert req_id in self.requests"), "finished_request_unknown"],
+    ["Thread 0x00007f00 (most recent call first):", "engine_crashed"],
     ["ModuleNotFoundError: No module named 'nixl_cu13'", "library_missing"],
     ["[io] [error] ProcessOneCqe: [ROOT CAUSE] CQE error: wr_id=1 status=12(transport retry counter exceeded)", "rdma_path_broken"],
     ["[application] [error] RegisterRdmaMemoryRegion failed! addr:0x7f00, errno:22 (Invalid argument)", "memory_registration_failed"],
@@ -58,6 +63,7 @@ describe("a message is told from its look-alikes", () => {
 
   test.each([
     "WARNING 01-02 10:00:00 [nixl_utils.py:9] NIXL is not available",
+    "WARNING 01-02 10:00:00 [a.py:9] ImportError: liba.so.1: cannot open shared object file",
     "WARNING 01-02 10:00:00 [import_utils.py:9] No module named 'mori'",
     glog("transfer_engine_impl", "Using cross-node NVLink transport (forced or no HCA detected)", "I"),
   ])("no alarm for: %s", async (line) => expect(await explain(line)).toEqual([]));

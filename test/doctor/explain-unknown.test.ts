@@ -75,11 +75,9 @@ describe("beside known faults", () => {
     expect(findings[0].fix).toContain("VLLM_NIXL_SIDE_CHANNEL_HOST");
   });
 
-  test("a shared library is named only if transfer code needs it", async () => {
-    const thrown = "ImportError: libcudart.so.12: cannot open shared object file: No such file or directory";
-    const [{ message }] = await explain(...traceback(["/lib/mooncake/__init__.py"], "import a", thrown));
-    expect(message).toContain("shared library (libcudart.so.12)");
-    expect(await codesIn(...traceback(["/lib/torch/a.py"], "import a", thrown))).toEqual(["other_exception"]);
+  test("a known error's traceback adds nothing without its exception", async () => {
+    const lines = ["NIXL transfer failure: handshake_failed", ...traceback([connector], "step()", "")];
+    expect(await codesIn(...lines)).toEqual(["nixl_handshake_failed"]);
   });
 });
 
@@ -95,7 +93,15 @@ describe("other errors are not blamed on the transfer", () => {
   });
 
   test.each([
-    `[pod/nixl-decode-0/vllm] ${vllm("serving_chat", "Error in preprocessing prompt inputs")}`,
+    [[`[pod/nixl-decode-0/vllm] ${vllm("serving_chat", "Error in preprocessing prompt inputs")}`]],
+    [["AssertionError"]],
+    [traceback(["/lib/sglang/srt/disaggregation/decode.py"], "self.run_batch()", "")],
+  ])("but a log that has one is not called clean: %j", async (log) => {
+    const findings = await explain(...log);
+    expect(findings).toMatchObject([{ code: "other_error", severity: "warning" }]);
+  });
+
+  test.each([
     vllm("dump_input", "Dumping scheduler output: kv_connector_metadata=NixlConnectorMetadata()"),
     vllm("nixl_connector", "Handshake failed earlier, and now works", "INFO"),
     sglang("server_args=ServerArgs(log_level='ERROR', disaggregation_transfer_backend='nixl')"),

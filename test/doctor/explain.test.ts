@@ -9,7 +9,7 @@ import { fragments } from "../../src/doctor/logs/fragments.ts";
 import { Startup } from "../../src/doctor/logs/startup.ts";
 import { diagnose, diagnosisCodes, isSymptom } from "../../src/faults/diagnoses.ts";
 import { root, runToEnd } from "../support/command.ts";
-import { explain, words } from "./explain-support.ts";
+import { codesIn, explain, words } from "./explain-support.ts";
 
 const listening = (address) =>
   `I0104 impl.cpp:183] Transfer Engine RPC using P2P handshake, listening on ${address}`;
@@ -96,6 +96,7 @@ describe("fragments", () => {
     ["kv_connector='MooncakeConnector'\nZMQError: No such device (addr='tcp://2001:db8::1:50000')", "connector_lacks_ipv6", "[2001:db8::1]:50000"],
     ["ZMQError: Cannot assign requested address (addr='tcp://203.0.113.5:5600')", "address_not_local", "203.0.113.5:5600"],
     ["ZMQError: Address already in use (addr='tcp://localhost:5600')", "side_channel_port_in_use", "localhost:5600"],
+    ["ZMQError: Address already in use (addr='tcp://<hidden>:5600')", "side_channel_port_in_use"],
     ["Failed to connect to bootstrap server http://127.0.0.1:8998 (ConnectError): no", "bootstrap_unreachable", "127.0.0.1:8998"],
     ["pulling kv_caches for ['a'] failed: transfer failed: Resource temporarily unavailable", "prefill_address_unreachable"],
     ["pulling kv_caches for ['a'] failed: remote engine_id e not found from bootstrap server x", "prefill_engine_id_unknown"],
@@ -131,6 +132,9 @@ describe("fragments", () => {
     "OSError: [Errno 98] Address already in use",
     "OSError: [Errno 19] No such device",
     "ZMQError: Address already in use (addr='ipc:///tmp/socket')",
+  ])("not a side channel's fault: %s", async (line) => expect(await codesIn(line)).toEqual(["other_error"]));
+
+  test.each([
     "DEBUG Sending to 192.0.2.20:15100 done, took 0.01",
     "Topology discovery complete. Found 10 HCAs.",
     "KV Transfer metrics: Num failed transfers=0, Num failed recvs=0",

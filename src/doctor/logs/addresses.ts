@@ -12,7 +12,7 @@ export interface LoggedAddress {
 
 /** Reads the address that `text` starts with. Engines leave IPv6 bare, so the port follows the last colon. */
 export function addressAt(text: string): LoggedAddress | undefined {
-  const word = /^[ '"]{0,3}(?:[a-z]{3,5}:\/\/)?([\w.:%[\]-]{0,260}[\w\]])/.exec(text)?.[1];
+  const word = /^[\w.:%[\]-]{0,260}[\w\]]/.exec(text.replace(/^[ '"]{0,3}(?:[a-z]{3,5}:\/\/)?/, ""))?.[0];
   if (!word) return undefined;
   const [, beforePort = "", port] = /^(.+):(\d{1,5})$/.exec(word) ?? [];
   const hasPort = port !== undefined && (isIP(bare(beforePort)) > 0 || !beforePort.includes(":"));

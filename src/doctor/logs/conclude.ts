@@ -54,7 +54,7 @@ function unknownIn(
   if (transferWarning) {
     unknown.push({ ...unexplained("transfer_error_unknown", transferWarning), severity: "warning" as const });
   }
-  if (other) unknown.push(unexplained("other_exception", other));
+  if (other) unknown.push(unexplained("other_error", other));
   return unknown;
 }
 

@@ -1,14 +1,14 @@
 // Keeps the first errors that no fragment knows, found by their form: a level, a traceback or a crash.
 
-import { namesTransfer, transferSeverity } from "./severity.ts";
+import { gradeOf, namesTransfer } from "./grade.ts";
 import type { Quote } from "./startup.ts";
-import { isTracebackLine, Traceback } from "./traceback.ts";
+import { type Heading, isTracebackLine, Traceback } from "./traceback.ts";
 
 /** One error's lines, in the log's order. */
 export type Quotes = readonly [Quote, ...Quote[]];
 
 const crash =
-  /(?:Scheduler|WorkerProc) hit an exception|EngineCore encountered a fatal error|(?:EngineCore|WorkerProc) failed to start|died unexpectedly|[Ww]atchdog timeout \(|Fatal Python error: |Segfault encountered|Caught signal 11/;
+  /(?:Scheduler|WorkerProc) hit an exception|EngineCore encountered a fatal error|(?:EngineCore|WorkerProc) failed to start|died unexpectedly|[Ww]atchdog timeout \(|Fatal Python error: |\(most recent call first\)|Segfault encountered|Caught signal 11/;
 // Most lines have none of these, and need no closer look.
 const anySign = new RegExp(
   `${crash.source}|File .?"|Traceback|rror|ERROR|xception|[Ff]ail|FATAL|CRITICAL|critical|[EF]\\d{4}|imed out`,
@@ -27,10 +27,11 @@ export class FirstErrors {
   transferWarning: Quotes | undefined;
   /** Not kept if its traceback ends in a transfer error, which says more. */
   crash: Quotes | undefined;
+  /** An error that names no part of a transfer. */
   other: Quotes | undefined;
 
   #traceback: Traceback | undefined;
-  #previous: Quote | undefined;
+  #previous: Heading | undefined;
   #hasCrashed = false;
   #awaitsCrashTraceback = false;
   /** Messages since a traceback's last frame, or since the crash. */
@@ -53,18 +54,17 @@ export class FirstErrors {
     }
     if (isTracebackLine(text)) {
       if (harmless.test(text)) return;
-      this.#traceback ??= new Traceback(this.#previous?.line === line - 1 ? this.#previous : undefined);
+      this.#traceback ??= new Traceback(this.#previous?.quote.line === line - 1 ? this.#previous : undefined);
       this.#gap = 0;
     }
     if (this.#traceback && !native.test(text)) {
       this.#traceback.read(quote, isRecognised);
       if (this.#traceback.thrown) this.end();
     } else if (!isRecognised && !this.transfer) {
-      const severity = transferSeverity(text);
-      if (severity === "error") this.transfer = [quote];
-      if (severity === "warning") this.transferWarning ??= [quote];
+      const grade = gradeOf(text);
+      if (grade) this[grade] ??= [quote];
     }
-    this.#previous = quote;
+    this.#previous = { quote, isRecognised };
   }
 
   /** Closes the traceback, which an excerpt may cut short of its exception. */
@@ -80,10 +80,13 @@ export class FirstErrors {
     const isTransfer = traceback.isInTransferCode || namesTransfer(thrown?.text ?? "");
     if (isCrash && this.crash)
       this.crash = isTransfer || isRecognised ? undefined : [...this.crash, ...quotes];
-    if (heading && heading === this.transfer?.at(-1))
-      this.transfer = isRecognised ? undefined : [heading, ...quotes];
-    if (isRecognised) return;
-    if (isTransfer) this.transfer ??= quotes;
-    else if (thrown) this.other ??= quotes;
+    // A message that introduces a traceback is one error with it.
+    for (const grade of ["transfer", "other"] as const) {
+      if (heading && heading.quote === this[grade]?.at(-1)) {
+        this[grade] = isRecognised ? undefined : [heading.quote, ...quotes];
+      }
+    }
+    const addsNothing = isRecognised || (heading?.isRecognised && !thrown);
+    if (!addsNothing) this[isTransfer ? "transfer" : "other"] ??= quotes;
   }
 }

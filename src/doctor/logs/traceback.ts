@@ -13,9 +13,14 @@ const transferCode =
 export const isTracebackLine = (text: string): boolean =>
   text.includes("Traceback (most recent call last)") || (text.includes("File ") && text.search(frame) >= 0);
 
+/** The message before a traceback, which may introduce it. */
+export interface Heading {
+  readonly quote: Quote;
+  readonly isRecognised: boolean;
+}
+
 export class Traceback {
-  /** The message before it, which may introduce it. */
-  readonly heading: Quote | undefined;
+  readonly heading: Heading | undefined;
   /** Whether its last line of source or its exception is a known fault. */
   isRecognised = false;
   thrown: Quote | undefined;
@@ -27,13 +32,13 @@ export class Traceback {
   #passesTransferCode = false;
   #endsInDisaggregation = false;
 
-  constructor(heading: Quote | undefined) {
+  constructor(heading: Heading | undefined) {
     this.heading = heading;
   }
 
-  /** SGLang runs every step from its disaggregation event loops, so those count only as the last frame. */
+  /** SGLang runs every step from its disaggregation event loops, so those count only if they throw. */
   get isInTransferCode(): boolean {
-    return this.#passesTransferCode || this.#endsInDisaggregation;
+    return this.#passesTransferCode || (this.#endsInDisaggregation && this.thrown !== undefined);
   }
 
   get quotes(): Quote[] {

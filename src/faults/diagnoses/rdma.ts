@@ -87,14 +87,14 @@ export const rdmaFaults = {
   rdma_settings_differ: {
     severity: "error",
     isSymptom: true,
-    cause: ({ value }) => `An RDMA device refused to connect a queue pair to the peer's${aside(value)}.`,
+    cause: ({ value }) => `An RDMA device refused to connect a queue pair to the peer${aside(value)}.`,
     fix: (facts) =>
       `Compare the two ends' link layer, MTU and GID with \`ibv_devinfo -v\`, then set ${gidIndex(facts)} and ${devices(facts)} to suit both.${(facts.library ?? "mooncake") === "mooncake" ? " MC_MTU sets the MTU." : ""}`,
   },
   rdma_path_broken: {
     severity: "error",
     isSymptom: true,
-    cause: ({ address }) => `The chosen RDMA device got no answer from the peer's${aside(address)}.`,
+    cause: ({ address }) => `The chosen RDMA device got no answer from the peer's device${aside(address)}.`,
     fix: (facts) =>
       `If the peer was running, test that pair of devices with \`ib_write_bw\`. If it fails, name only devices that reach each other in ${devices(facts)}, and check ${gidIndex(facts)}. If transfers fail only under load, look for packet loss in the fabric.`,
   },

@@ -12,8 +12,9 @@ export const setupFaults = {
   },
   shared_library_missing: {
     severity: "error",
-    cause: ({ value }) => `The transfer library needs a shared library${aside(value)} that cannot be loaded.`,
-    fix: "Install it, or add its folder to LD_LIBRARY_PATH. If it belongs to another CUDA version, install the transfer library's build for yours.",
+    cause: ({ value }) =>
+      `A package that the engine imports needs a shared library${aside(value)} that cannot be loaded.`,
+    fix: "Install it, or add its folder to LD_LIBRARY_PATH. If it belongs to another CUDA version, install that package's build for yours.",
   },
   library_too_old: {
     severity: "error",
@@ -33,7 +34,7 @@ export const setupFaults = {
   ucx_lacks_gpu_support: {
     severity: "error",
     cause: "UCX has no CUDA or ROCm support in this process, so it cannot use GPU memory.",
-    fix: "Install the NIXL build for this CUDA or ROCm version, or a UCX built with that support, and let no other UCX load first. If UCX_TLS is set, it must include cuda_copy or rocm.",
+    fix: "Install the NIXL build for this CUDA or ROCm version, or a UCX built with that support, and let no other UCX load first. If UCX_TLS is set, it must include cuda_copy or rocm. With a kv_buffer_device of cpu, none of this is needed.",
   },
   ucx_setting_unavailable: {
     severity: "warning",

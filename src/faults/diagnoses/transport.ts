@@ -11,11 +11,16 @@ export const transportFaults = {
     fix: (facts) =>
       `Mooncake's own lines in the engines' logs say why. Check that it is built with -DUSE_ASCEND_DIRECT=ON, and the NPUs' links with \`hccn_tool\`. If the prefill engine advertises an address that its peer cannot reach: ${readdress("prefill", facts)}`,
   },
+  ascend_device_address_missing: {
+    severity: "error",
+    cause: "HCCL does not know the NPU's own address, which it needs for a link to another host.",
+    fix: "Mount the host's /etc/hccn.conf in the engine's container, and check that it has an address for each NPU.",
+  },
   ascend_link_failed: {
     severity: "error",
     isSymptom: true,
     cause: ({ address }) =>
-      `The device link (HCCL) from this NPU to the peer's${aside(address)} could not be set up.`,
+      `The device link (HCCL) from this NPU to the peer's NPU${aside(address)} could not be set up.`,
     fix: 'On vllm-ascend 0.11, set `"use_ascend_direct": true` in kv_connector_extra_config, with CANN 8.3.RC1 or later. Mount /etc/hccn.conf, and check with `hccn_tool` that the NPUs reach each other and have one TLS setting. The CANN log, in ~/ascend/log, has the reason.',
   },
   ascend_link_timed_out: {
@@ -79,6 +84,13 @@ export const transportFaults = {
     isSymptom: true,
     cause: "NIXL lost its connection to the peer, or could not make one.",
     fix: "See in the peer's log whether it stopped or restarted; if so, this engine may need a restart too. If not, check that UCX_NET_DEVICES names devices that reach each other.",
+  },
+  finished_request_unknown: {
+    severity: "error",
+    isSymptom: true,
+    cause:
+      "A connector reported a finished transfer for a request that vLLM's scheduler no longer had, which kills the engine.",
+    fix: "This is a bug in vLLM or the connector. See whether that request had been cancelled or had expired, and try a later release, or one connector alone.",
   },
   kv_load_failed: {
     severity: "error",

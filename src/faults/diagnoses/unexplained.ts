@@ -15,10 +15,11 @@ export const unexplainedFaults = {
     cause: "An engine's process died, or failed to start. Every transfer with it then fails.",
     fix: "Start from the quoted error, and from the lines just before it.",
   },
-  other_exception: {
+  other_error: {
     severity: "warning",
     isSymptom: true,
-    cause: "The log has an exception outside the KV transfer code. Its cause is not known.",
+    cause:
+      "This is the log's first error. pd-proxy does not recognise it, and cannot tell whether it concerns KV transfer.",
     fix: "Start from the quoted error. If transfers fail, run `pd-proxy explain` on both engines' logs.",
   },
 } as const satisfies DiagnosisKinds;

@@ -82,6 +82,8 @@ export const mooncakeFragments: Fragments = {
   "Failed to modify QP to": failedConnection,
   "Process failed for slice": failedCompletion,
   "transport retry counter exceeded": "rdma_path_broken",
+  "local protection error": "rdma_access_refused",
+  "remote access error": "rdma_access_refused",
   "Cannot make connection for endpoint": "rdma_transfer_failed",
   "Sync batch data transfer timeout": "transfer_timed_out",
   "Sync data transfer timeout": "transfer_timed_out",
@@ -100,6 +102,7 @@ export const mooncakeFragments: Fragments = {
   "Requested address ": ifLineHas(/nvlink_transport/, "nvlink_transfer_failed"),
 
   // Ascend's device link
+  "is not set correctly": ifLineHas(/device.ip/, "ascend_device_address_missing"),
   "Failed to connect to target: ": withAddress("ascend_link_failed"),
   "Failed to connect to segment: ": "ascend_device_transfer_failed",
   "Connect timeout to: ": withAddress("ascend_link_timed_out"),

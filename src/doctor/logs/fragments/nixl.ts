@@ -3,6 +3,8 @@
 import { type Fragments, ifLineHas, type Match, type Meaning, type Sighting, writtenBy } from "./meaning.ts";
 import { failedCompletion, failedConnection, failedQueue, failedRegistration } from "./rdma.ts";
 
+const peerGone = /Endpoint timeout|Connection reset/;
+
 const fromUcx = (meaning: Meaning) => ifLineHas(/UCX +ERROR/, meaning);
 
 function unavailable({ before }: Match): Sighting {
@@ -15,11 +17,8 @@ export const nixlFragments: Fragments = writtenBy(
   {
     NIXL_ERR_BACKEND: "nixl_backend_failed",
     NIXL_ERR_REMOTE_DISCONNECT: "nixl_peer_lost",
-    "Unexpected UCX error": ifLineHas(
-      /Endpoint timeout|Connection reset/,
-      "nixl_peer_lost",
-      "nixl_backend_failed",
-    ),
+    "Unexpected UCX error": ifLineHas(peerGone, "nixl_peer_lost", "nixl_backend_failed"),
+    "UCX error handling callback was invoked": ifLineHas(peerGone, "nixl_peer_lost"),
     "UCX endpoint create failed": "nixl_backend_failed",
     "registration failed for the specified or all": "memory_registration_failed",
     ", in register_memory": ifLineHas(/nixl\w*\/_api\.py/, "memory_registration_failed"),

@@ -36,10 +36,9 @@ function missingModule(match: Match): Sighting | undefined {
   return name ? missing(packages[name as keyof typeof packages])(match) : undefined;
 }
 
-function missingSharedLibrary({ before, isInTransferCode }: Match): Sighting | undefined {
-  const value = /lib[\w.+-]{1,80}$/.exec(before)?.[0];
-  const isNeeded = isInTransferCode && before.includes("Error: ");
-  return isNeeded ? { code: "shared_library_missing", value } : undefined;
+function missingSharedLibrary({ before }: Match): Sighting | undefined {
+  const value = /(?:Import|OS)Error: (?:\S{0,120}\/)?([\w.+-]{1,80})$/.exec(before)?.[1];
+  return value && !before.includes("WARNING") ? { code: "shared_library_missing", value } : undefined;
 }
 
 export const systemFragments: Fragments = {
@@ -54,7 +53,7 @@ export const systemFragments: Fragments = {
     isInTransferCode && startup.server === "vllm" ? { code: "side_channel_silent" } : undefined,
   "Too many open files": "open_files_exhausted",
   "No module named '": missingModule,
-  "Please install mooncake": missing(packages.mooncake),
+  "Please install mooncake": { code: "library_missing", value: packages.mooncake },
   "Mooncake is not available": missing(packages.mooncake),
   "mooncake is not available": missing(packages.mooncake),
   "Please install NIXL": missing(packages.nixl),

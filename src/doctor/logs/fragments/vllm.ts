@@ -55,6 +55,7 @@ export const vllmFragments: Fragments = writtenBy(
     "Unsupported connector type: ": withValue("connector_unavailable", /^(\w{1,60})/),
     "does not support HMA but HMA is enabled": "hybrid_cache_unsupported",
     "incompatible with PYTORCH_CUDA_ALLOC_CONF": "expandable_segments_set",
+    "assert req_id in self.requests": "finished_request_unknown",
     "due to KV load failure": "kv_load_failed",
     "Recovered from KV load failure": "kv_load_failed",
     "by remote block size": "block_sizes_differ",

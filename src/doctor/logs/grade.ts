@@ -1,4 +1,4 @@
-// Whether a message that no fragment knows reports a failed transfer, and how gravely.
+// Whether a message that no fragment knows reports an error, and whether that is of a transfer.
 
 import { exception } from "./traceback.ts";
 
@@ -26,20 +26,18 @@ const failure = /\b(?:[Ff]ailed\b(?! \w+=)|[Tt]imed out|Error\b)/;
 // These go with an error and are not one. A dump holds the engine's settings and its callers' requests.
 const accompanying = /During handling of|was the direct cause|Dumping |server_args=|\.py:\d+\] *$/;
 
+export type Grade = "transfer" | "transferWarning" | "other";
+
 /** What precedes the level or the time is left out, since a pod can have any name. */
-export function transferSeverity(text: string): "error" | "warning" | undefined {
+export function gradeOf(text: string): Grade | undefined {
   if (accompanying.test(text)) return undefined;
   const stated = level.exec(text);
-  if (stated) {
-    const message = text.slice(stated.index);
-    const isWarning = /^\[?w/i.test(message);
-    if (isWarning ? !failure.test(message) : !/^\[?[ecf]/i.test(message)) return undefined;
-    const isSigned = signature.test(text.slice(Math.max(0, stated.index - 20), stated.index));
-    if (!isSigned && !namesTransfer(message)) return undefined;
-    return isWarning ? "warning" : "error";
-  }
-  const start = exception.exec(text) ?? sglangPrefix.exec(text);
+  const start = stated ?? exception.exec(text) ?? sglangPrefix.exec(text);
   const message = text.slice(start?.index);
-  if (!namesTransfer(message) || !(failure.test(message) || exception.test(message))) return undefined;
-  return start ? "error" : "warning";
+  const isSigned = stated && signature.test(text.slice(Math.max(0, stated.index - 20), stated.index));
+  const isTransfer = isSigned || namesTransfer(message);
+  if (stated ? /^\[?[ecf]/i.test(message) : exception.test(message)) return isTransfer ? "transfer" : "other";
+  const isRoutine = stated && !/^\[?w/i.test(message);
+  if (isRoutine || !isTransfer || !failure.test(message)) return undefined;
+  return start && !stated ? "transfer" : "transferWarning";
 }
