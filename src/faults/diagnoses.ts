@@ -63,7 +63,11 @@ const unusableUcx = [
   "shared_library_missing",
   "ucx_lacks_gpu_support",
 ] as const;
-const unregistered = ["gpu_memory_not_registered", "memory_registration_failed"] as const;
+const unregistered = [
+  "memory_exceeds_device_limit",
+  "gpu_memory_not_registered",
+  "memory_registration_failed",
+] as const;
 const rdmaFailures = [
   ...unusableDevice,
   ...unregistered,

@@ -47,6 +47,8 @@ describe("a message is told from its look-alikes", () => {
     ["[ERROR] HCCL(41,):2027-01-02 [a.cc:9] 'device_ip' is not set correctly", "ascend_device_address_missing"],
     [vllm("core", "    assert req_id in self.requests"), "finished_request_unknown"],
     ["Thread 0x00007f00 (most recent call first):", "engine_crashed"],
+    ["[host:41:0:41]  ucp_ep.c:9  Assertion `ep != NULL' failed", "engine_crashed"],
+    [glog("rdma_context", "The buffer length exceeds device max_mr_size, shrink it to 1024", "W"), "memory_exceeds_device_limit"],
     ["ModuleNotFoundError: No module named 'nixl_cu13'", "library_missing"],
     ["[io] [error] ProcessOneCqe: [ROOT CAUSE] CQE error: wr_id=1 status=12(transport retry counter exceeded)", "rdma_path_broken"],
     ["[application] [error] RegisterRdmaMemoryRegion failed! addr:0x7f00, errno:22 (Invalid argument)", "memory_registration_failed"],

@@ -8,7 +8,7 @@ import { type Heading, isTracebackLine, Traceback } from "./traceback.ts";
 export type Quotes = readonly [Quote, ...Quote[]];
 
 const crash =
-  /(?:Scheduler|WorkerProc) hit an exception|EngineCore encountered a fatal error|(?:EngineCore|WorkerProc) failed to start|died unexpectedly|[Ww]atchdog timeout \(|Fatal Python error: |\(most recent call first\)|Segfault encountered|Caught signal 11/;
+  /(?:Scheduler|WorkerProc) hit an exception|EngineCore encountered a fatal error|(?:EngineCore|WorkerProc) failed to start|died unexpectedly|[Ww]atchdog timeout \(|Fatal Python error: |\(most recent call first\)|Segfault encountered|Caught signal 11|Assertion `.{0,300}' failed|==== backtrace \(tid|terminate called /;
 // Most lines have none of these, and need no closer look.
 const anySign = new RegExp(
   `${crash.source}|File .?"|Traceback|rror|ERROR|xception|[Ff]ail|FATAL|CRITICAL|critical|[EF]\\d{4}|imed out`,

@@ -29,7 +29,7 @@ export const addressFaults = {
     severity: "error",
     isSymptom: true,
     cause: ({ address }) =>
-      `Mooncake cannot connect to the address that its peer advertises${aside(address)}. It is on the wrong interface or filtered, or the peer has stopped.`,
+      `Mooncake cannot connect to the address that its peer advertises${aside(address)}. It is on the wrong interface or filtered, or the peer is not running.`,
     fix: (facts) =>
       `Check that the peer is running and has not restarted, and that TCP ports 15000 to 17000 are open. If the address is wrong: ${readdress("peer", facts)}${ifSglang(facts)}`,
   },

@@ -66,6 +66,12 @@ export const rdmaFaults = {
       `Memory could not be registered with the transport${aside(value)}, so no KV can move through it.`,
     fix: "Check that `ulimit -l` is unlimited in the engine's container, that the driver for GPU RDMA (on NVIDIA, nvidia-peermem) is loaded, that PYTORCH_CUDA_ALLOC_CONF lacks expandable_segments:True, and `dmesg` for a limit of the device.",
   },
+  memory_exceeds_device_limit: {
+    severity: "error",
+    cause:
+      "A buffer is larger than the RDMA device can register (its max_mr_size), so transfers cannot use all of it.",
+    fix: "Upgrade Mooncake, whose later releases split such a buffer, or keep it under the max_mr_size in `ibv_devinfo -v`.",
+  },
   memory_not_registered: {
     severity: "error",
     isSymptom: true,

@@ -76,6 +76,7 @@ export const mooncakeFragments: Fragments = {
   "Failed to register memory": failedRegistration,
   "memory registration failed": "memory_registration_failed",
   "Failed to retrieve dmabuf": "memory_registration_failed",
+  "exceeds device max_mr_size": "memory_exceeds_device_limit",
   "not registered by any": "memory_not_registered",
   "Failed to create QP": failedQueue,
   "Failed to create completion queue": failedQueue,
