@@ -4,13 +4,12 @@ import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { finding, inOrder } from "../../src/doctor/finding.ts";
 import { explainLog } from "../../src/doctor/logs/explain.ts";
+import { sightingOf } from "../../src/doctor/logs/fragments/meaning.ts";
 import { fragments } from "../../src/doctor/logs/fragments.ts";
-import { describeFindings } from "../../src/doctor/report.ts";
-import { diagnose, diagnosisCodes } from "../../src/faults/diagnoses.ts";
+import { Startup } from "../../src/doctor/logs/startup.ts";
+import { diagnose, diagnosisCodes, isSymptom } from "../../src/faults/diagnoses.ts";
 import { root, runToEnd } from "../support/command.ts";
-
-const explain = async (...lines: string[]) => inOrder((await explainLog([`${lines.join("\n")}\n`])).findings);
-const words = (findings) => describeFindings(findings, "");
+import { codesIn, explain, words } from "./explain-support.ts";
 
 const listening = (address) =>
   `I0104 impl.cpp:183] Transfer Engine RPC using P2P handshake, listening on ${address}`;
@@ -97,6 +96,7 @@ describe("fragments", () => {
     ["kv_connector='MooncakeConnector'\nZMQError: No such device (addr='tcp://2001:db8::1:50000')", "connector_lacks_ipv6", "[2001:db8::1]:50000"],
     ["ZMQError: Cannot assign requested address (addr='tcp://203.0.113.5:5600')", "address_not_local", "203.0.113.5:5600"],
     ["ZMQError: Address already in use (addr='tcp://localhost:5600')", "side_channel_port_in_use", "localhost:5600"],
+    ["ZMQError: Address already in use (addr='tcp://<hidden>:5600')", "side_channel_port_in_use"],
     ["Failed to connect to bootstrap server http://127.0.0.1:8998 (ConnectError): no", "bootstrap_unreachable", "127.0.0.1:8998"],
     ["pulling kv_caches for ['a'] failed: transfer failed: Resource temporarily unavailable", "prefill_address_unreachable"],
     ["pulling kv_caches for ['a'] failed: remote engine_id e not found from bootstrap server x", "prefill_engine_id_unknown"],
@@ -120,9 +120,11 @@ describe("fragments", () => {
     expect(fix).toContain(`export ${variable}=`);
   });
 
-  test("every plain fragment is found, so none hides another", async () => {
-    for (const [fragment, code] of Object.entries(fragments)) {
-      if (typeof code === "string") expect(await explain(`x ${fragment} y`)).toMatchObject([{ code }]);
+  test("every fragment that needs no context is found, so none hides another", async () => {
+    const context = { before: "x ", after: " y", startup: new Startup(), isInTransferCode: false };
+    for (const [fragment, meaning] of Object.entries(fragments)) {
+      const code = sightingOf(meaning, context)?.code;
+      if (code) expect(await explain(`x ${fragment} y`), fragment).toMatchObject([{ code }]);
     }
   });
 
@@ -130,6 +132,9 @@ describe("fragments", () => {
     "OSError: [Errno 98] Address already in use",
     "OSError: [Errno 19] No such device",
     "ZMQError: Address already in use (addr='ipc:///tmp/socket')",
+  ])("not a side channel's fault: %s", async (line) => expect(await codesIn(line)).toEqual(["other_error"]));
+
+  test.each([
     "DEBUG Sending to 192.0.2.20:15100 done, took 0.01",
     "Topology discovery complete. Found 10 HCAs.",
     "KV Transfer metrics: Num failed transfers=0, Num failed recvs=0",
@@ -254,10 +259,11 @@ describe("the catalogue", () => {
 
   test("is the table in the manual", () => {
     const rows = diagnoses.map(
-      ({ code, severity, cause, fix }) => `| \`${code}\` | ${severity} | ${cause} | ${fix} |`,
+      ({ code, severity, cause, fix }) =>
+        `| \`${code}\` | ${severity}${isSymptom(code) ? ", symptom" : ""} | ${cause} | ${fix} |`,
     );
     const page = readFileSync(`${root}docs/troubleshooting.md`, "utf8");
-    expect(page.match(/^\| `\w+` \| (error|warning|note) \|.*/gm)).toEqual(rows);
+    expect(page.match(/^\| `\w+` \| (error|warning|note)\b.*/gm)).toEqual(rows);
   });
 });
 
