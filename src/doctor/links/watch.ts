@@ -31,6 +31,8 @@ interface LinkHistory {
   /** Checks in a row with the same result. */
   streak: number;
   endedAt: number;
+  /** The verdict that it last saw. Any other has come from another process. */
+  verdict: Verdict | undefined;
   readonly knownAt: number;
   /** Set when its decode engine's counters suggest that KV has stopped arriving. */
   mayRecompute: boolean;
@@ -82,10 +84,21 @@ export class LinkWatch {
     }
     const now = performance.now();
     for (const link of links.all()) {
+      this.#noteVerdict(link, now);
       if (!this.#sendsChecks) this.#followTraffic(link, now);
       else if (this.#isDue(link, now) && this.#isFree(link)) inBackground(this.#check(link), logger);
     }
     for (const engine of this.#owed) this.#cover(engine);
+  }
+
+  #noteVerdict(link: Link, now: number): void {
+    const history = this.#historyOf(link);
+    const { verdict } = link;
+    if (verdict && verdict !== history.verdict) {
+      history.streak = verdict.state === history.verdict?.state ? history.streak + 1 : 1;
+      history.endedAt = now;
+    }
+    history.verdict = verdict;
   }
 
   /** Requests that are not split are computed there too, so the counters only prompt a check. */
@@ -123,7 +136,7 @@ export class LinkWatch {
     for (const { message, fix } of mistakes) engine.warnOnce(`${message} ${fix}`);
     if (mistakes.length > 0 || !this.#deps.pool.fleet.engines.includes(engine)) return;
     this.#vetted.add(engine);
-    if (this.#sendsChecks) this.#owed.add(engine);
+    if (this.#sendsChecks && !this.#deps.pool.isFollowing) this.#owed.add(engine);
   }
 
   #historyOf(link: Link): LinkHistory {
@@ -131,6 +144,7 @@ export class LinkWatch {
       checks: 0,
       streak: 0,
       endedAt: Number.NEGATIVE_INFINITY,
+      verdict: undefined,
       knownAt: performance.now(),
       mayRecompute: false,
     };
@@ -143,9 +157,12 @@ export class LinkWatch {
     const history = this.#historyOf(link);
     const sinceMs = now - history.endedAt;
     const wasUsed = link.workedAt > history.endedAt;
-    if (verdict?.state !== "broken" && (suspicion || (history.mayRecompute && wasUsed))) {
+    // Only the process that has a silent leg can judge it. Every other check is the scheduler's.
+    const { isFollowing } = this.#deps.pool;
+    if (verdict?.state !== "broken" && (suspicion || (history.mayRecompute && wasUsed && !isFollowing))) {
       return sinceMs > doubled(firstCalmMs, longestCalmMs, history);
     }
+    if (isFollowing) return false;
     if (verdict && verdict.state !== "proven" && !verdict.answered)
       return sinceMs > doubled(firstWaitMs, longestWaitMs, history);
     const ageMs = Math.min(sinceMs, now - history.knownAt);
@@ -280,6 +297,7 @@ export class LinkWatch {
     history.streak = isKept || (before ?? state) === state ? history.streak + 1 : 1;
     if (isKept) return;
     links.record(link, { state, evidence, fault, answered });
+    history.verdict = link.verdict;
     if (before === state) return;
     const line = { prefill: link.prefill.name, decode: link.decode.name, state, evidence };
     if (!fault) logger.info(line, `link ${link.name} is ${state}`);
