@@ -5,6 +5,7 @@ import { type ByteBudget, tierOfSize } from "../api/byte-budget.ts";
 import { type Dialect, openAi } from "../api/dialect.ts";
 import { readError } from "../api/replies.ts";
 import type { ErrorDetails, Fault } from "../faults/fault.ts";
+import { EventWriter } from "./event-writer.ts";
 import type { Reply, Sink } from "./sink.ts";
 
 // A caller that reads nothing of a finished answer for this long is dropped.
@@ -21,6 +22,7 @@ export class HttpSink implements Sink {
   /** The error of the proxy's own that the caller was sent. */
   fault: Fault | undefined;
   readonly #response: ServerResponse;
+  readonly #writer: EventWriter;
   readonly #budget: ByteBudget;
   readonly #dialect: Dialect;
   #secrets: [secret: string, shown: string][] | undefined;
@@ -28,6 +30,7 @@ export class HttpSink implements Sink {
   /** `dialect` gives errors their shape. */
   constructor(response: ServerResponse, budget: ByteBudget, dialect = openAi) {
     this.#response = response;
+    this.#writer = new EventWriter(response);
     this.#budget = budget;
     this.#dialect = dialect;
   }
@@ -45,11 +48,11 @@ export class HttpSink implements Sink {
   }
 
   events(text: string): boolean {
-    return !this.#isOpen || this.#response.write(this.#redacted(text), "latin1");
+    return !this.#isOpen || this.#writer.write(this.#redacted(text));
   }
 
   onDrain(listener: () => void): void {
-    this.#response.once("drain", listener);
+    this.#writer.onDrain(listener);
   }
 
   whole({ status, contentType, retryAfter, body }: Reply): void {
@@ -68,7 +71,7 @@ export class HttpSink implements Sink {
   }
 
   end(last: string | Fault): void {
-    if (typeof last === "string") this.#finish(this.#redacted(last));
+    if (typeof last === "string") this.#finish(this.#writer.takePending() + this.#redacted(last));
     else this.#fail(last);
   }
 
@@ -95,6 +98,7 @@ export class HttpSink implements Sink {
 
   /** The status has gone, so only an error event, with no `[DONE]` after it, can tell the truth. */
   #endWithEvent(error: ErrorDetails, status: number): void {
+    this.#writer.flush();
     this.#finish(Buffer.from(this.#redacted(this.#dialect.errorEvent(error, status))));
   }
 
