@@ -100,7 +100,10 @@ for (let round = 1; round <= rounds; round++) {
 function ratios(cells: Record<string, number[]>) {
   const median = (name: string) => (cells[name] ? percentile(cells[name], 0.5) : Number.POSITIVE_INFINITY);
   const against = (...names: string[]) => rounded(median("pd-proxy") / Math.min(...names.map(median))) || "";
-  return { "to the better router": against("vllm-router", "sglang-router"), "to nginx": against("nginx") };
+  return {
+    "to the best router": against("vllm-router", "sglang-router", "smg"),
+    "to nginx": against("nginx"),
+  };
 }
 
 const titles = {

@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { ask } from "../../test/support/client.ts";
 import type { Sample } from "../support/bodies.ts";
 import { askChecked } from "../support/load.ts";
-import { type Contender, contenders, type Deployment, sglangRouter } from "../support/proxies.ts";
+import { type Contender, contenders, type Deployment, sglangRouter, smg } from "../support/proxies.ts";
 
 export interface Entrant {
   readonly connector: string;
@@ -82,6 +82,7 @@ export const entrants: Record<string, Entrant> = {
   "pd-proxy": { connector: "nixl", command: contenders["pd-proxy"], direct: inSequence },
   "vllm-router": { connector: "nixl", command: contenders["vllm-router"], direct: inSequence },
   "sglang-router": { connector: "sglang", command: sglangRouter, direct: inOneRoom, adapt: asInputIds },
+  smg: { connector: "nixl", command: smg, direct: inSequence },
   nginx: { connector: "nixl", command: nginx, direct: atOnce },
 };
 

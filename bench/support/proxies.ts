@@ -17,7 +17,11 @@ export interface Deployment {
   readonly config?: string;
 }
 
-export type Contender = (deployment: Deployment, port: number) => string[] | Promise<string[]>;
+export interface Contender {
+  (deployment: Deployment, port: number): string[] | Promise<string[]>;
+  /** For a proxy that is told of its engines once it runs. It is tried until it gives true. */
+  register?(deployment: Deployment, url: string): Promise<boolean>;
+}
 
 export const engineFlags = (deployment: Deployment) =>
   ["prefill", "decode"].flatMap((role) => deployment[role].flatMap((words) => [`--${role}`, ...words]));
@@ -42,6 +46,22 @@ export const sglangRouter: Contender = async (deployment, port) => [
   ...(await rustRouterFlags(port)),
   ...engineFlags(deployment),
 ];
+
+/** It sends NIXL's parameters only to engines that are registered with their connector. */
+export const smg: Contender = async (_deployment, port) => [
+  installed("smg", "1.13.0"),
+  ...["launch", "--pd-disaggregation", "--disable-tokenizer-autoload"],
+  ...(await rustRouterFlags(port)),
+];
+smg.register = async (deployment, url) => {
+  for (const worker_type of ["prefill", "decode"]) {
+    for (const [engine] of deployment[worker_type]) {
+      const worker = { url: engine, worker_type, runtime_type: "vllm", kv_connector: "NixlConnector" };
+      if (!(await ask(url, worker, { path: "/workers" }).catch(() => {}))) return false;
+    }
+  }
+  return true;
+};
 
 export const contenders: Record<string, Contender> = {
   "pd-proxy": ({ connector, mode = "write", config, ...engines }, port) => [
@@ -85,6 +105,7 @@ export async function startContender(
     process.kill(process.pid, signal);
   };
   process.once("exit", kill).once("SIGINT", killFirst).once("SIGTERM", killFirst);
+  if (contender.register) await until(() => contender.register(deployment, url), "its engines", 60_000);
   await until(
     async () =>
       (await ask(url, { model: "demo", prompt: "ready?" }, { path: "/v1/completions" }).catch(() => {}))
