@@ -29,6 +29,14 @@ groups:
           summary: "{{ $value | humanizePercentage }} of requests fail on the server's side"
           description: The status page lists the recent faults and their fixes.
 
+      - alert: PdProxyUnscheduled
+        expr: pd_proxy_scheduler_state{job="pd-proxy", state="alone"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} places requests without the scheduler"
+          description: It serves, with a longer time to first token. Its log says why it cannot follow.
+
       - alert: PdProxyEngineOut
         expr: max by (pool, engine, role) (pd_proxy_engine_up{job="pd-proxy"} == 0 unless pd_proxy_engine_draining == 1)
         for: 5m

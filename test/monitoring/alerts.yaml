@@ -43,6 +43,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'up{job="pd-proxy", instance="c"}', values: 0x15 }
+      - { series: 'pd_proxy_scheduler_state{job="pd-proxy", instance="a", state="alone"}', values: 1x15 }
       - { series: 'pd_proxy_pool_ready{job="pd-proxy", instance="a", pool="default"}', values: 0x15 }
       - { series: 'pd_proxy_pool_ready{job="pd-proxy", instance="b", pool="default"}', values: 0x15 }
       - {
@@ -74,6 +75,7 @@ tests:
         eval_time: 15m
         exp_samples:
           - { labels: '{alertname="PdProxyDown"}', value: 1 }
+          - { labels: '{alertname="PdProxyUnscheduled"}', value: 1 }
           - { labels: '{alertname="PdProxyRoleMissing"}', value: 2 }
           - { labels: '{alertname="PdProxyRequestsFailing"}', value: 1 }
           - { labels: '{alertname="PdProxyEngineOut"}', value: 1 }

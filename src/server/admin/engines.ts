@@ -179,6 +179,6 @@ function refuseIfDiscovered({ name }: Engine, sources: readonly string[]): void 
   throw new Fault(
     "engine_discovered",
     `${name} comes from ${source}, which would add it again. ${removalFixes[source]}; ` +
-      'or POST its role and url with "drain": true to take it out of service on this replica.',
+      'or POST its role and url with "drain": true to take it out of service.',
   );
 }

@@ -1,4 +1,4 @@
-// Drains an engine on this replica, or undoes that, whichever source lists it.
+// Drains an engine, or undoes that, whichever source lists it.
 
 import { isParams } from "../../connectors/params/parse.ts";
 import { Fault } from "../../faults/fault.ts";

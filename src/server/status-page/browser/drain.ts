@@ -39,7 +39,7 @@ function consequences({ engines }: StatusView, engine: EngineView): Child[] {
     html("p", {}, "It will finish its work and get no more. Its row then says that it is safe to stop."),
     !hasOther && html("p", {}, badge("bad", `no other ${role} engine is usable, so requests may fail`)),
     quiet(
-      "This holds for this replica only, until it restarts. Drain the engine on each, or in the file or on its pod.",
+      "This holds for the replicas that share a scheduler, until all restart. To make it last, drain in the file or on the pod.",
     ),
   ];
 }
