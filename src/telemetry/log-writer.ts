@@ -5,7 +5,8 @@ import { write, writeSync } from "node:fs";
 const stdout = 1;
 // Past this backlog lines are dropped, so that a stuck reader cannot exhaust memory.
 const maxBacklog = 4 * 1024 * 1024;
-const batchLength = 8192;
+// Each write wakes a thread, so a busy proxy writes many lines at once.
+const batchLength = 64 * 1024;
 const retryMs = 5;
 const newline = 0x0a;
 
