@@ -1,6 +1,7 @@
-// What shapes a request's prompt, as a size and a chain of hashes. Nothing is parsed or copied.
+// What shapes a request's prompt, as a size and a chain of hashes. Nothing is parsed.
 
 import type { BodyIndex } from "./body-index.ts";
+import { findIgnored } from "./prompt-ignored.ts";
 import { findMedia } from "./prompt-media.ts";
 import { hashSample, hashSpan } from "./span-hash.ts";
 
@@ -29,9 +30,9 @@ const mostBlocks = 1000;
 /** Blocks grow, so that a short prompt is matched finely and a long one needs few hashes. */
 export const sizeOfBlocks = (count: number): number => 8 * count * (count + 7);
 
-/** A span of the body. Only text can match in part. */
+/** A span of the body. Only text can match in part. `cut` is text that goes on after a gap. */
 interface Piece {
-  readonly kind: "text" | "whole" | "media";
+  readonly kind: "text" | "cut" | "whole" | "media";
   readonly start: number;
   readonly end: number;
   readonly size: number;
@@ -54,9 +55,9 @@ export class Prompt {
   readonly #pieces: Piece[];
   #blocks: number[] | undefined;
 
-  constructor(body: BodyIndex, promptKeys: readonly string[]) {
+  constructor(body: BodyIndex, promptKeys: readonly string[], dropsBillingLine: boolean) {
     this.#body = body.bytes;
-    this.#pieces = piecesOf(body, promptKeys);
+    this.#pieces = piecesOf(body, promptKeys, dropsBillingLine);
     this.size = this.#pieces.reduce((sum, { size }) => sum + size, 0);
   }
 
@@ -67,7 +68,7 @@ export class Prompt {
   }
 }
 
-function piecesOf(body: BodyIndex, promptKeys: readonly string[]): Piece[] {
+function piecesOf(body: BodyIndex, promptKeys: readonly string[], dropsBillingLine: boolean): Piece[] {
   const pieces: Piece[] = [];
   settingKeys.forEach((key, position) => {
     const member = body.member(key);
@@ -81,36 +82,53 @@ function piecesOf(body: BodyIndex, promptKeys: readonly string[]): Piece[] {
     const member = body.member(key);
     if (!member) continue;
     const { valueStart, end } = member;
+    const addText = (start: number, end: number) => {
+      let at = start;
+      for (const [from, to] of findIgnored(body.bytes.subarray(start, end), dropsBillingLine)) {
+        pieces.push(piece("cut", at, start + from));
+        at = start + to;
+      }
+      pieces.push(piece("text", at, end));
+    };
     let at = valueStart;
     for (const [from, to] of findMedia(body.bytes.subarray(valueStart, end))) {
-      pieces.push(
-        piece("text", at, valueStart + from),
-        piece("media", valueStart + from, valueStart + to, mediaSize),
-      );
+      addText(at, valueStart + from);
+      pieces.push(piece("media", valueStart + from, valueStart + to, mediaSize));
       at = valueStart + to;
     }
     // The closing bracket or quote is where the next turn goes on.
-    pieces.push(piece("text", at, end - 1));
+    addText(at, end - 1);
   }
   return pieces;
 }
 
+const viewOf = ({ buffer, byteOffset, length }: Buffer) => new DataView(buffer, byteOffset, length);
+
 function hashBlocks(body: Buffer, pieces: readonly Piece[]): number[] {
-  const bytes = new DataView(body.buffer, body.byteOffset, body.length);
+  const bytes = viewOf(body);
   const blocks: number[] = [];
   let hash = 0;
   let sizeBefore = 0;
+  // A hash depends on where its spans begin, so the text on both sides of a gap is hashed as one.
+  const carried: Buffer[] = [];
+  const withText = (hash: number, start: number, end: number) => {
+    if (carried.length === 0) return hashSpan(hash, bytes, start, end);
+    const joined = Buffer.concat([...carried.splice(0), body.subarray(start, end)]);
+    return hashSpan(hash, viewOf(joined), 0, joined.length);
+  };
   for (const { kind, start, end, size, salt } of pieces) {
-    if (kind !== "text") hash = (kind === "media" ? hashSample : hashSpan)(hash ^ salt, bytes, start, end);
-    let at = kind === "text" ? start : end;
+    const isText = kind === "text" || kind === "cut";
+    if (!isText) hash = (kind === "media" ? hashSample : hashSpan)(hash ^ salt, bytes, start, end);
+    let at = isText ? start : end;
     while (sizeOfBlocks(blocks.length + 1) <= sizeBefore + size) {
-      const next = kind === "text" ? start + sizeOfBlocks(blocks.length + 1) - sizeBefore : end;
-      hash = hashSpan(hash, bytes, at, next);
+      const next = isText ? start + sizeOfBlocks(blocks.length + 1) - sizeBefore : end;
+      hash = withText(hash, at, next);
       at = next;
       // The count tells apart the blocks that end within one whole piece.
       if (blocks.push((hash + blocks.length) | 0) === mostBlocks) return blocks;
     }
-    hash = hashSpan(hash, bytes, at, end);
+    if (kind === "cut") carried.push(body.subarray(at, end));
+    else hash = withText(hash, at, end);
     sizeBefore += size;
   }
   return blocks;

@@ -13,6 +13,8 @@ export interface EngineServer {
   /** Which engine's reply has the true count of cached tokens. */
   readonly cacheUsageFrom: "prefill" | "decode";
   readonly tokenIds: TokenIdSupport;
+  /** Whether it leaves Claude Code's `x-anthropic-billing-header` line out of a prompt. */
+  readonly dropsBillingLine?: true;
   /** A `stop_reason` with which an engine ends an answer that is not complete. */
   readonly cutShort?: { readonly stopReason: string; readonly message: string };
   /** The changes that make a leg of the caller's body. */
@@ -28,6 +30,7 @@ export const vllm: EngineServer = {
   paramsAt: "kv_transfer_params",
   cacheUsageFrom: "prefill",
   tokenIds: vllmTokenIds,
+  dropsBillingLine: true,
   edits: (api, body, leg) => api.edits(body, leg),
   slowestHealthMs: () => 0,
   listedName: (model) => model,

@@ -25,7 +25,9 @@ export interface ServerDeps extends UploadLimits {
 }
 
 // An allow-list, because engines take a request's id and rank from headers.
-const forwardedHeaders = ["traceparent", "tracestate", "x-session-id", "x-vllm-priority"];
+const forwardedHeaders = ["traceparent", "tracestate", "x-vllm-priority"];
+// vLLM's own name for a conversation, then Claude Code's, and those of Codex's releases.
+const sessionHeaders = ["x-session-id", "x-claude-code-session-id", "session-id", "session_id"];
 const longestClientId = 256;
 
 /** A Fault in place of a route is its answer. */
@@ -46,6 +48,8 @@ export async function serveRequest(
   response.on("close", () => response.writableEnded || request.stop());
   request.log.note({ client_address: clientAddress(incoming) });
   for (const name of forwardedHeaders) if (name in headers) request.legHeaders[name] = String(headers[name]);
+  const session = sessionHeaders.find((name) => name in headers);
+  if (session) request.legHeaders["x-session-id"] = String(headers[session]);
   const endSpan = services.tracing?.startRequest(String(incoming.method), path, request.legHeaders);
   let leave: (() => void) | undefined;
   try {

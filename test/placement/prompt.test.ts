@@ -77,3 +77,35 @@ test("a change to any one byte of a text ends the match at its block", () => {
 test("the same value under another setting matches nothing", () => {
   expect(blocksInCommon({ cache_salt: "a", messages: turn }, { lora_path: "a", messages: turn })).toBe(0);
 });
+
+const text = (text, more = {}) => ({ type: "text", text, ...more });
+const billing = (hash) =>
+  `x-anthropic-billing-header: cc_version=2.1.92.${hash}; cc_entrypoint=cli; cch=${hash};`;
+
+test.for([
+  ["a block of its own", (line) => ({ system: [text(line), text(words("rules"))], messages: turn })],
+  ["a chat's first line", (line) => ({ messages: [{ role: "system", content: `${line}\nRules` }, ...turn] })],
+])("Claude Code's billing line as %s spoils no match", ([, bodyWith]) => {
+  expect(promptIn(bodyWith(billing("a1"))).blocks).toEqual(promptIn(bodyWith(billing("b2c3"))).blocks);
+  expect(blocksInCommon(bodyWith(`${billing("a")}\nOne`), bodyWith(`${billing("a")}\nTwo`))).toBe(0);
+});
+
+test("a cache_control mark changes nothing, wherever it stands", () => {
+  const mark = { cache_control: { type: "ephemeral", ttl: "1h" } };
+  const markedAt = (marked, withMark) => ({
+    messages: Array.from({ length: 40 }, (_, at) => {
+      const block = text(words("turn", at));
+      return user([marked.includes(at) ? withMark(block) : block]);
+    }),
+  });
+  const { size, blocks } = promptIn(markedAt([]));
+  for (let at = 0; at < 39; at++) {
+    for (const withMark of [(block) => ({ ...block, ...mark }), (block) => ({ ...mark, ...block })])
+      expect(promptIn(markedAt([at, at + 1], withMark))).toMatchObject({ size, blocks });
+  }
+});
+
+test("text that quotes a mark is still text", () => {
+  const quoting = (type) => ({ messages: [user(`,"cache_control":{"type":"${type}"} ${words("then")}`)] });
+  expect(blocksInCommon(quoting("a"), quoting("b"))).toBe(0);
+});

@@ -21,7 +21,7 @@ export const gone = { kind: "gone", reason: "it refuses connections" };
 
 export function promptIn(json) {
   const body = new BodyIndex(Buffer.from(JSON.stringify(json)));
-  return new Prompt(body, (json.system && json.messages ? messages : apiOf(body)).promptKeys);
+  return new Prompt(body, (json.system && json.messages ? messages : apiOf(body)).promptKeys, true);
 }
 
 export function workOf(request, fields = {}) {

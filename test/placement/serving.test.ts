@@ -87,11 +87,13 @@ test.concurrent("later turns go to the engine that has the earlier ones", async 
   expect(await stack.proxy.metric("prompt_tokens_total")).toBeGreaterThan(0);
 });
 
-test.concurrent("sticky follows x-session-id", async ({ start }) => {
+test.concurrent("sticky follows a conversation's header, under each client's name for it", async ({
+  start,
+}) => {
   const stack = await start({ prefills: 3, decodes: 3, flags: ["--policy", "sticky"] });
   const pairs = new Set();
-  for (let turn = 0; turn < 4; turn++) {
-    const { headers } = await stack.ask(chat(`Turn ${turn}`), { headers: { "x-session-id": "mine" } });
+  for (const name of ["x-session-id", "x-claude-code-session-id", "session-id", "session_id"]) {
+    const { headers } = await stack.ask(chat(`Under ${name}`), { headers: { [name]: "mine" } });
     pairs.add(`${headers["x-pd-prefill"]} ${headers["x-pd-decode"]}`);
   }
   expect(pairs.size).toBe(1);
