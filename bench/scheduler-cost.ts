@@ -23,7 +23,7 @@ const { values, positionals } = parseArgs({
   options: {
     engines: { type: "string", default: "256" },
     "front-ends": { type: "string", default: "16" },
-    speed: { type: "string", multiple: true, default: ["1", "10", "25"] },
+    speed: { type: "string", multiple: true, default: ["3", "10", "25", "40"] },
   },
 });
 const perRole = Number(values.engines) / 2;

@@ -21,7 +21,7 @@ export class ScaledClock implements Timeline {
       this.#lags.push(lag);
       act();
     };
-    setTimeout(fire, (time - this.now()) / this.#speed);
+    setTimeout(fire, Math.max(0, time - this.now()) / this.#speed);
   }
 
   /** In simulated seconds. */

@@ -13,6 +13,8 @@ import { type Waiting, WaitingList } from "./waiting-list.ts";
 const patienceInCosts = 9;
 const plannedPerGroup = 3;
 const sweepIntervalMs = 100;
+// A plan reads every rank, so in a large fleet one plan answers all the events of a few milliseconds.
+const ranksPerMsBetweenPlans = 32;
 
 /** Called once, maybe at once: with the rank and the function that ends its prefill, or with none if no engine is left. */
 type OnTurn = (rank: Rank | undefined, end?: (usage: PromptUsage | undefined) => void) => void;
@@ -52,6 +54,8 @@ export class PrefillQueue {
   /** How far down the list the latest plan went. An arrival beyond that would not change it. */
   #planReach = 0;
   #sweepAt = 0;
+  #nextPlanAt = 0;
+  #isPlanDue = false;
   #cancelTimer: (() => void) | undefined;
 
   constructor(view: FleetView, options: QueueOptions) {
@@ -82,7 +86,8 @@ export class PrefillQueue {
     group.waiters.add(waiter);
     this.#waitingWork += match.leastWork;
     const isWithinPlan = this.#waiters.add(waiter) <= this.#planReach;
-    if (isWithinPlan || group.waiters.size === 1) this.#plan(now);
+    if (group.waiters.size === 1) this.#plan(now);
+    else if (isWithinPlan && !this.#putsPlanOff(now)) this.#plan(now);
     return () => {
       this.#remove(waiter);
       this.#replan();
@@ -112,9 +117,22 @@ export class PrefillQueue {
     return this.#waiters.inOrder.length;
   }
 
-  readonly #replan = (): void => {
-    this.#cancelTimer?.();
-    if (this.#size === 0) return;
+  #replan(): void {
+    if (this.#size === 0) this.#setTimer();
+    else if (!this.#putsPlanOff(this.#options.clock.now())) this.#wake();
+  }
+
+  #putsPlanOff(now: number): boolean {
+    if (now >= this.#nextPlanAt) return false;
+    if (!this.#isPlanDue) {
+      this.#cancelTimer?.();
+      this.#cancelTimer = this.#options.clock.after(Math.ceil(this.#nextPlanAt - now), this.#wake);
+    }
+    this.#isPlanDue = true;
+    return true;
+  }
+
+  readonly #wake = (): void => {
     const now = this.#options.clock.now();
     if (now >= this.#sweepAt) this.#sweep(now);
     this.#planner.followFleet();
@@ -152,6 +170,7 @@ export class PrefillQueue {
       }
     }
     this.#planReach = position;
+    this.#nextPlanAt = now + Math.floor(planner.states.length / ranksPerMsBetweenPlans);
     this.#setTimer();
   }
 
@@ -193,11 +212,16 @@ export class PrefillQueue {
 
   #setTimer(): void {
     this.#cancelTimer?.();
+    this.#isPlanDue = false;
     if (this.#size === 0) return;
     let wakeInMs = sweepIntervalMs;
     for (const { roomInMs } of this.#planner.states)
       if (roomInMs > 0) wakeInMs = Math.min(wakeInMs, roomInMs);
-    this.#cancelTimer = this.#options.clock.after(Math.ceil(wakeInMs), this.#replan);
+    const { clock } = this.#options;
+    this.#cancelTimer = clock.after(
+      Math.ceil(Math.max(wakeInMs, this.#nextPlanAt - clock.now())),
+      this.#wake,
+    );
   }
 
   /** Looks after the waiters that no plan reaches. */
