@@ -15,6 +15,9 @@ export const systemClock: Clock = {
   },
 };
 
+/** The time of day in milliseconds, for stamps that other machines compare. */
+export const wallTime = (): number => Date.now();
+
 export function sleep(clock: Clock, ms: number): Promise<void> {
   return new Promise((resolve) => clock.after(ms, resolve));
 }

@@ -29,8 +29,10 @@ test("errors", () => {
 });
 
 test("metrics", () => {
-  const names = new Metrics({ budgets: [] }).registry.getMetricsAsArray().map(({ name }) => name);
-  expect(rowsOf("telemetry", /(?<=^\| `)pd_proxy_\w+/gm)).toEqual(
-    names.filter((name) => name.startsWith("pd_proxy_")),
+  const metrics = new Metrics({ budgets: [] });
+  metrics.watchReplica({});
+  const names = metrics.registry.getMetricsAsArray().map(({ name }) => name);
+  expect(rowsOf("telemetry", /(?<=^\| `)pd_proxy_\w+/gm).toSorted()).toEqual(
+    names.filter((name) => name.startsWith("pd_proxy_")).toSorted(),
   );
 });

@@ -22,7 +22,7 @@ export function apiSuite(stackOf, { connector, mode, refuses }) {
       await stackOf().expectAtRest();
     });
 
-    test("a failure before the first token is retried unseen, and one after it is an error event", async () => {
+    test("a failure before the first token is retried unseen, and one after it is resumed or an error event", async () => {
       const request = requestTo[path]("Hi", { stream: true });
       stackOf().decode.misbehave = once({ breakAt: { token: 0, how: "error" } });
       const retried = await stackOf().ask(request, { path });
@@ -30,10 +30,11 @@ export function apiSuite(stackOf, { connector, mode, refuses }) {
       expect(retried.events.filter(({ type }) => type === "response.created").length).toBeLessThan(2);
       for (const how of ["end", "error"]) {
         stackOf().decode.misbehave = once({ breakAt: { token: 2, how } });
-        expect(await stackOf().ask(request, { path })).toMatchObject({
-          isComplete: false,
-          error: { code: "engine_failed" },
-        });
+        expect(await stackOf().ask(request, { path })).toMatchObject(
+          path === "/inference/v1/generate"
+            ? { isComplete: true, text: answerTo(request) }
+            : { isComplete: false, error: { code: "engine_failed" } },
+        );
       }
       await stackOf().expectAtRest();
     });

@@ -17,7 +17,7 @@ vllm:cache_config_info{block_size="16",engine="0",kv_cache_size_tokens="None",nu
 vllm:cache_config_info{block_size="16",engine="1",kv_cache_size_tokens="None",num_gpu_blocks="1000"} 1.0
 `;
 
-/** Rank 0 has one leg of ours throughout, and another that starts and ends during the read. */
+/** Rank 0 has two leases, of which one starts and ends during the read. Only the other has sent its leg from here. */
 async function gaugesFrom(text, dp_size) {
   const server = createServer((_, response) => {
     claim().end();
@@ -27,6 +27,7 @@ async function gaugesFrom(text, dp_size) {
   const engine = engineOf("prefill", 0, { url: `http://127.0.0.1:${server.address().port}`, dp_size });
   const claim = () => placerOf(systemClock, [engine]).claim(engine.ranks[0].id);
   claim();
+  engine.ranks[0].progress.add({ sentAt: 0 });
   await new GaugeReader(systemClock, engine, undefined).read();
   await engine.connections.dispatcher.destroy();
   server.close();
@@ -35,14 +36,14 @@ async function gaugesFrom(text, dp_size) {
 
 test("each rank has its own gauges, in which our own legs are not foreign", async () => {
   expect(await gaugesFrom(twoRanks, 2)).toEqual([
-    { waiting: 4, foreignLegs: 5, unclaimedLegs: 5, kvUsage: 0.75, cacheTokens: 8000 },
+    { waiting: 4, foreignLegs: 6, unclaimedLegs: 5, kvUsage: 0.75, cacheTokens: 8000 },
     { waiting: 0, foreignLegs: 0, unclaimedLegs: 0, kvUsage: 0.25, cacheTokens: 8000 },
   ]);
 });
 
 test("ranks that the proxy does not know of count as one", async () => {
   expect(await gaugesFrom(twoRanks, 1)).toEqual([
-    { waiting: 4, foreignLegs: 5, unclaimedLegs: 5, kvUsage: 0.5, cacheTokens: 16_000 },
+    { waiting: 4, foreignLegs: 6, unclaimedLegs: 5, kvUsage: 0.5, cacheTokens: 16_000 },
   ]);
 });
 

@@ -1,5 +1,7 @@
 // Values that any replica may write. Of two writes to one key, the later by the wall clock stands everywhere.
 
+import { wallTime } from "../../clock.ts";
+
 /** Null is a deletion, which must be remembered so that an older write cannot undo it. */
 export type Write<Value> = [key: string, stamp: number, value: Value | null];
 
@@ -9,7 +11,7 @@ export class LatestWrites<Value> {
   readonly #writes = new Map<string, Write<Value>>();
 
   get all(): Write<Value>[] {
-    const oldest = Date.now() - deletionKeptMs;
+    const oldest = wallTime() - deletionKeptMs;
     for (const [key, [, stamp, value]] of this.#writes)
       if (value === null && stamp < oldest) this.forget(key);
     return [...this.#writes.values()];
@@ -17,7 +19,7 @@ export class LatestWrites<Value> {
 
   write(key: string, value: Value | null): Write<Value> {
     // A clock that is behind must still overrule what it has seen.
-    const write: Write<Value> = [key, Math.max(Date.now(), this.#stampOf(key) + 1), value];
+    const write: Write<Value> = [key, Math.max(wallTime(), this.#stampOf(key) + 1), value];
     this.#writes.set(key, write);
     return write;
   }
