@@ -7,6 +7,7 @@ import { isParams } from "./connectors/params/parse.ts";
 import { toJsonSchema } from "./connectors/params/table.ts";
 import type { Role } from "./connectors/peer.ts";
 import { type ConnectorName, connectorNames, createConnector } from "./connectors/registry.ts";
+import { parseVersion } from "./connectors/versions.ts";
 import type { Problem } from "./faults/problem.ts";
 
 export type { ConnectorName, Problem, Role as Leg, TransferMode };
@@ -22,6 +23,8 @@ export interface SchemaOptions {
 export interface ValidateOptions extends SchemaOptions {
   /** The leg's `X-Request-Id`, which may embed the peer's address. */
   readonly requestId?: string;
+  /** The release of the engine that gets the leg, such as `0.36.0`. Without it, what only some cannot use is a warning. */
+  readonly engineVersion?: string;
 }
 
 export interface Validation {
@@ -29,6 +32,8 @@ export interface Validation {
   /** Null when the parameters were checked as a peer's address. */
   readonly leg: Role | null;
   readonly problems: readonly Problem[];
+  /** What the engine ignores or can get past, and what only some releases cannot use. */
+  readonly warnings: readonly Problem[];
   /** For a peer's address: the keys that each leg would need besides. */
   readonly stillNeeded?: Readonly<Record<Role, readonly string[]>>;
 }
@@ -37,9 +42,14 @@ export interface Validation {
 export function validateKvTransferParams(params: unknown, options: ValidateOptions): Validation {
   const connector = connectorFor(options);
   const leg = options.leg ?? legOf(params);
-  const problems = checkParams(connector, params, leg, options.requestId);
+  const version = parseVersion(options.engineVersion);
+  const { problems, warnings } = checkParams(connector, params, {
+    leg,
+    requestId: options.requestId,
+    version,
+  });
   const valid = problems.length === 0;
-  if (leg) return { valid, leg, problems };
+  if (leg) return { valid, leg, problems, warnings };
   const lacking = (role: Role) =>
     Object.entries(connector.params.tables[role])
       .filter(([key, { required }]) => required && !connector.params.tables.peer[key]?.required)
@@ -49,6 +59,7 @@ export function validateKvTransferParams(params: unknown, options: ValidateOptio
     valid,
     leg: null,
     problems,
+    warnings,
     stillNeeded: { prefill: lacking("prefill"), decode: lacking("decode") },
   };
 }

@@ -4,7 +4,7 @@
 name: pd-proxy-mooncake
 
 x-engine: &engine
-  image: ${VLLM_IMAGE:-vllm/vllm-openai:latest}
+  image: ${VLLM_IMAGE:-vllm/vllm-openai:v0.32.0}
   entrypoint: [vllm, serve, "${MODEL:?Set MODEL to the model to serve}", --enable-prompt-tokens-details]
   network_mode: host
   ipc: host

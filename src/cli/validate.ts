@@ -13,9 +13,11 @@ import { choice, onOff } from "../config/values.ts";
 import { checkLegBody, legOf, paramsOfLeg } from "../connectors/check.ts";
 import { parseParams } from "../connectors/params/parse.ts";
 import { connectorNames, createConnector } from "../connectors/registry.ts";
+import { parseVersion } from "../connectors/versions.ts";
 import { Fault } from "../faults/fault.ts";
 import { type Validation, validateKvTransferParams } from "../index.ts";
 import type { Command } from "./command.ts";
+import { jsonOfPythonDict } from "./python-dict.ts";
 
 const table = {
   connector: { ...choice(connectorNames), help: settings.connector.help },
@@ -25,14 +27,22 @@ const table = {
     { schema: z.string(), expected: "a string", placeholder: "ID" },
     "The leg's X-Request-Id, which may embed an address",
   ),
+  engine_version: optional(
+    {
+      schema: z.string().regex(/^v?\d+\.\d+\.\d+/),
+      expected: "a release such as 0.36.0",
+      placeholder: "VERSION",
+    },
+    "The release of the engine that gets the leg, as its /version gives it",
+  ),
   json: withDefault(onOff, "false", "Print the result as JSON"),
 };
 
 export const command: Command = {
   usage: `Usage: pd-proxy validate --connector NAME [FILE]
 
-Checks a request body or bare kv_transfer_params, from FILE or standard input.
-Exits with 1 when there is a problem.`,
+Checks a request body or bare kv_transfer_params, from FILE or standard input:
+JSON, or a Python dict as an engine logs it. Exits with 1 when there is a problem.`,
   flags: table,
 
   async run(args) {
@@ -51,8 +61,14 @@ Exits with 1 when there is a problem.`,
   },
 };
 
-function validate(bytes: Buffer, options: Loaded<typeof table>): Validation {
-  const { connector, transfer_mode: transferMode, request_id: requestId } = options;
+function validate(written: Buffer, options: Loaded<typeof table>): Validation {
+  const bytes = jsonOfPythonDict(written.toString()) ?? written;
+  const {
+    connector,
+    transfer_mode: transferMode,
+    request_id: requestId,
+    engine_version: engineVersion,
+  } = options;
   let { leg } = options;
   try {
     const input = new BodyIndex(bytes);
@@ -60,10 +76,10 @@ function validate(bytes: Buffer, options: Loaded<typeof table>): Validation {
     const api = apiOf(input);
     const params = api ? paramsOfLeg(protocol, api, input) : parseParams(input.edited({}));
     leg ??= legOf(params);
-    if (api) checkLegBody(protocol, api, input, leg, requestId);
+    if (api) checkLegBody(protocol, api, input, { leg, requestId, version: parseVersion(engineVersion) });
     const bodyId = api && input.value("request_id");
     const id = requestId ?? (typeof bodyId === "string" ? bodyId : undefined);
-    return validateKvTransferParams(params, { connector, leg, transferMode, requestId: id });
+    return validateKvTransferParams(params, { connector, leg, transferMode, requestId: id, engineVersion });
   } catch (error) {
     if (!(error instanceof Fault)) throw error;
     const message =
@@ -79,6 +95,7 @@ function validate(bytes: Buffer, options: Loaded<typeof table>): Validation {
       valid: false,
       leg: leg ?? null,
       problems: error.problems.length > 0 ? error.problems : [unreadable],
+      warnings: [],
     };
   }
 }
@@ -90,12 +107,13 @@ function position(bytes: Buffer, offset: number): string {
   return `That is line ${lines.length}, column ${(lines.at(-1)?.length ?? 0) + 1}, at ${found}.`;
 }
 
-function describe({ valid, leg, problems, stillNeeded }: Validation, connector: string): string {
+function describe({ valid, leg, problems, warnings, stillNeeded }: Validation, connector: string): string {
   const subject = leg ? `${connector} ${leg} leg` : `${connector} peer address`;
   const lines = [
     valid ? `This is a sound ${subject}.` : `This ${subject} has ${problems.length} problem(s):`,
   ];
   lines.push(...problems.map(({ message }) => `  - ${message}`));
+  lines.push(...warnings.map(({ message }) => `Warning: ${message}`));
   for (const [role, keys] of Object.entries(stillNeeded ?? {})) {
     lines.push(`A ${role} leg would also need: ${keys.join(", ")}.`);
   }

@@ -4,6 +4,7 @@ import { parseArgs } from "node:util";
 import { intendedKey } from "../connectors/params/names.ts";
 import { entriesFromWords } from "./engines.ts";
 import { ConfigError, type Layer, locateInWords } from "./layer.ts";
+import { insteadOfFlag } from "./routers.ts";
 import { flagOf } from "./settings.ts";
 
 export interface FlagSpec {
@@ -78,6 +79,8 @@ export function readFlags(args: readonly string[], specs: Readonly<Record<string
 }
 
 function unknownFlag(written: string, key: string, known: readonly string[]): ConfigError {
+  const instead = insteadOfFlag(flagOf(key).slice(2));
+  if (instead) return new ConfigError(`${written} is a flag of vllm-router or sglang-router. ${instead}`);
   const intended = intendedKey(key, known);
   const fix = intended ? `Did you mean ${flagOf(intended)}?` : "See --help.";
   return new ConfigError(`${written} is not a flag of this command. ${fix}`);

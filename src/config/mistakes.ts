@@ -6,6 +6,7 @@ import { problem } from "../faults/problem.ts";
 import { engineValues } from "./engines.ts";
 import { engineListKeys } from "./flags.ts";
 import type { Layer, Path } from "./layer.ts";
+import { insteadOfPolicy } from "./routers.ts";
 import { secretKeys, settings } from "./settings.ts";
 import type { Value } from "./values.ts";
 
@@ -28,10 +29,13 @@ export function describeIssues(
     const got = valueAt(values, path);
     const expected = value?.expected ?? issue.message;
     if (secretKeys.includes(key)) return `${locate(path)} is not ${expected}. Correct it, or leave it out.`;
-    const advice = (got !== undefined && value?.advise?.(got)) || {
-      is: "which is not valid",
-      fix: `Write ${expected}.`,
-    };
+    const ourPolicy = key === "policy" && insteadOfPolicy(got);
+    const foreign = ourPolicy && { is: "which is another router's", fix: `Write ${ourPolicy}.` };
+    const advice = foreign ||
+      (got !== undefined && value?.advise?.(got)) || {
+        is: "which is not valid",
+        fix: `Write ${expected}.`,
+      };
     // A URL may hold a password.
     const shown = typeof got === "string" ? got.replace(/[^/]*@/, "…@") : got;
     return problem(locate(path), shown, expected, advice).message;

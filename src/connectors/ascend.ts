@@ -4,10 +4,9 @@
 import { z } from "zod";
 import { Fault } from "../faults/fault.ts";
 import type { Connector } from "./connector.ts";
-import type { VersionFault } from "./deployment.ts";
 import { anySizes, dividingSizes } from "./deployment.ts";
 import { vllmHostRule } from "./host-rule.ts";
-import { blockIds, host, id, integer, type Kind, orNull, port, size } from "./params/kinds.ts";
+import { blockIds, hostFrom, id, integer, type Kind, orNull, port, size } from "./params/kinds.ts";
 import { isAbsent, parseParams } from "./params/parse.ts";
 import {
   allOptional,
@@ -19,6 +18,7 @@ import {
   required,
 } from "./params/table.ts";
 import type { Role } from "./peer.ts";
+import { support } from "./releases.ts";
 import { vllm } from "./server.ts";
 import {
   factsIn,
@@ -29,7 +29,8 @@ import {
   unaddressedPrefill,
 } from "./side-channel.ts";
 import { unsplittableInVllm } from "./unsplittable.ts";
-import { isBefore } from "./versions.ts";
+
+const host = hostFrom("VLLM_HOST_IP");
 
 function addressOf(peer: string) {
   return {
@@ -48,13 +49,6 @@ const decodeKeys = {
   remote_ptp_size: optional(orNull(size), fromReply),
   remote_pcp_size: optional(size, fromReply),
   remote_dcp_size: optional(size, fromReply),
-};
-
-const garbageOnFailure: VersionFault = {
-  isFatal: false,
-  hidesFailedTransfers: true,
-  cause: "before 0.20.2rc1, vllm-ascend answers a failed transfer with status 200 and wrong text",
-  fix: "Upgrade vllm-ascend. Until then no request is split on this engine, unless --trust-transfers accepts that risk.",
 };
 
 const ipv6Fix =
@@ -84,7 +78,7 @@ export const ascend: Connector = {
   },
   params: {
     tables: {
-      prefill: prefillKeys,
+      prefill: prefillKeys(host),
       decode: decodeKeys,
       peer: { ...allOptional(decodeKeys), ...addressOf("prefill"), ...eitherFlag },
     },
@@ -103,7 +97,7 @@ export const ascend: Connector = {
     prefillParams: () => unaddressedPrefill,
     handoff(_peers, reply) {
       if (!isAbsent(parseParams(reply.params)) || reply.finishReason === "stop") {
-        return forwardReply(reply, decodeKeys, "MooncakeConnectorV1");
+        return forwardReply(reply, "MooncakeConnectorV1", (params) => checkKeys(decodeKeys, params));
       }
       const warning =
         "its replies say nothing of their KV, so decode engines repeat its work. Start it with " +
@@ -122,7 +116,8 @@ export const ascend: Connector = {
   deployment: {
     classes: ["MooncakeConnectorV1", "MooncakeHybridConnector"],
     settingKeys: ["remote_host", "remote_port", "dp_size"],
-    holdSetting: "VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT",
+    releases: support.ascend,
+    holdSettings: ["VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT"],
     host: { ...vllmHostRule, usesMooncake: "always" },
     agreement: {
       tpSize: {
@@ -134,7 +129,6 @@ export const ascend: Connector = {
     linkFault: "ascend_transfer_failed",
     fixes: fixesFor("prefill", "decode"),
     advertised,
-    checkVersion: (version) => (isBefore(version, [0, 20, 2]) ? garbageOnFailure : undefined),
   },
 };
 
@@ -204,7 +198,8 @@ export const ascendLayerwise: Connector = {
   deployment: {
     ...ascend.deployment,
     classes: ["MooncakeLayerwiseConnector"],
-    holdSetting: undefined,
+    releases: support["ascend-layerwise"],
+    holdSettings: undefined,
     agreement: {
       tpSize: anySizes,
       blockSize: {

@@ -3,13 +3,17 @@
 import { isDeepStrictEqual } from "node:util";
 import type { BodyIndex } from "../api/body-index.ts";
 import { type GenerationApi, unsplittableProblem } from "../api/generation.ts";
+import { chat, completions } from "../api/routes/completions.ts";
 import { refuseNestedParams } from "../api/smuggling.ts";
 import { Fault } from "../faults/fault.ts";
 import { type Problem, problem } from "../faults/problem.ts";
 import type { Connector } from "./connector.ts";
+import { checkRelease } from "./params/by-release.ts";
+import { connectorOwning, intendedKey } from "./params/names.ts";
 import { isAbsent, isParams, type Params, parseParams } from "./params/parse.ts";
-import { checkWritten, pathOf } from "./params/table.ts";
-import type { Role } from "./peer.ts";
+import { checkWritten, pathOf, type Verdict } from "./params/table.ts";
+import type { Role, Version } from "./peer.ts";
+import { does } from "./releases.ts";
 
 const longestRequestId = 1024;
 const flags = ["do_remote_prefill", "do_remote_decode"];
@@ -21,30 +25,55 @@ export function legOf(params: unknown): Role | undefined {
   return params.do_remote_decode === true ? "prefill" : undefined;
 }
 
-/** Checks parameters as one leg or, without a leg, as the address of a peer. */
-export function checkParams(
-  connector: Connector,
-  params: unknown,
-  leg?: Role,
-  requestId?: string,
-): Problem[] {
-  const isPlain = isAbsent(params) || (isParams(params) && Object.entries(params).every(isFalseFlag));
-  if (leg && isPlain && connector.kv.servesAlone) return [];
+/** What is known of the engine that gets the parameters. Without a leg they are the address of a peer. */
+export interface Recipient {
+  readonly leg?: Role | undefined;
+  readonly requestId?: string | undefined;
+  readonly version?: Version;
+}
 
-  const { problems, embedded } = readId(connector, requestId, leg);
+export function checkParams(connector: Connector, params: unknown, recipient: Recipient = {}): Verdict {
+  const { leg, requestId, version } = recipient;
+  if (servesAlone(connector, recipient) && isPlain(connector, params)) return { problems: [], warnings: [] };
+
+  const { problems: idProblems, embedded } = readId(connector, requestId, recipient);
   let complete = params ?? {};
   if (embedded && isParams(complete)) {
-    problems.push(...conflicts(complete, embedded));
+    idProblems.push(...conflicts(complete, embedded));
     const given = Object.entries(complete).filter(
       ([key, value]) => (value ?? null) !== null || !(key in embedded),
     );
     complete = { ...embedded, ...Object.fromEntries(given) };
   }
-  const table = connector.params.tables[leg ?? "peer"];
-  const keyProblems = checkWritten(connector.name, table, connector.params.knownKeys, complete);
-  const layoutProblems = isParams(complete) ? crossCheck(connector, complete, keyProblems) : [];
-  const all = [...keyProblems, ...layoutProblems, ...problems];
-  return connector.server.paramsAt === "top level" ? all.map(atTopLevel) : all;
+  const { tables, knownKeys, byRelease } = connector.params;
+  const written = checkWritten(connector.name, tables[leg ?? "peer"], knownKeys, complete);
+  const further = isParams(complete)
+    ? checkSoundKeys(complete, written.problems, (sound) => {
+        const { problems, warnings } = checkRelease(byRelease, sound, leg, version);
+        return {
+          problems: [...problems, ...(connector.params.crossCheck?.(sound, leg) ?? [])],
+          warnings: [...warnings, ...((leg && connector.params.doubts?.(sound, leg)) ?? [])],
+        };
+      })
+    : { problems: [], warnings: [] };
+  const placed = (found: Problem[]) =>
+    connector.server.paramsAt === "top level" ? found.map(atTopLevel) : found;
+  return {
+    problems: placed([...written.problems, ...further.problems, ...idProblems]),
+    warnings: placed([...written.warnings, ...further.warnings]),
+  };
+}
+
+function servesAlone({ kv }: Connector, { leg, version }: Recipient): boolean {
+  if (kv.servesAlone) return leg !== undefined;
+  return leg === "decode" && kv.servesAloneWith !== undefined && does(kv.servesAloneWith, version);
+}
+
+/** Whether the parameters ask nothing of this connector. They may be meant for another beside it, such as an offloader. */
+function isPlain({ params: { knownKeys } }: Connector, params: unknown): boolean {
+  const asksNothing = ([key, value]: [string, unknown]) =>
+    flags.includes(key) ? value === false : !(connectorOwning(key) ?? intendedKey(key, knownKeys));
+  return isAbsent(params) || (isParams(params) && Object.entries(params).every(asksNothing));
 }
 
 function atTopLevel(found: Problem): Problem {
@@ -52,13 +81,10 @@ function atTopLevel(found: Problem): Problem {
   return { ...found, path: unnested(found.path), message: unnested(found.message) };
 }
 
-function isFalseFlag([key, value]: [string, unknown]): boolean {
-  return flags.includes(key) && value === false;
-}
-
-function readId(connector: Connector, requestId: string | undefined, leg: Role | undefined) {
+function readId(connector: Connector, requestId: string | undefined, { leg, version }: Recipient) {
   if (!connector.params.readRequestId) return { problems: [] };
-  if ((requestId?.length ?? 0) <= longestRequestId) return connector.params.readRequestId(requestId, leg);
+  if ((requestId?.length ?? 0) <= longestRequestId)
+    return connector.params.readRequestId(requestId, leg, version);
   const expected = `at most ${longestRequestId} characters`;
   return { problems: [problem("request_id", requestId, expected, { fix: "Use a shorter id." })] };
 }
@@ -73,12 +99,31 @@ function conflicts(params: Params, embedded: Params): Problem[] {
     .map(([key, inId]) => problem(pathOf(key), params[key], `the request id's value, ${inId}`, { fix }));
 }
 
-/** Compares the keys that are sound, and drops findings that only follow from one that is not. */
-function crossCheck(connector: Connector, params: Params, known: readonly Problem[]): Problem[] {
+/** Checks the keys that are sound, and drops findings that only follow from one that is not. */
+function checkSoundKeys(
+  params: Params,
+  known: readonly Problem[],
+  check: (sound: Params) => Verdict,
+): Verdict {
   const broken = Object.keys(params).filter((key) => known.some(({ path }) => path === pathOf(key)));
-  const sound = Object.fromEntries(Object.entries(params).filter(([key]) => !broken.includes(key)));
-  const found = connector.params.crossCheck?.(sound) ?? [];
-  return found.filter(({ message }) => !broken.some((key) => key.length > 4 && message.includes(key)));
+  const { problems, warnings } = check(
+    Object.fromEntries(Object.entries(params).filter(([key]) => !broken.includes(key))),
+  );
+  const isNew = ({ path, message }: Problem) =>
+    !known.some((each) => each.path === path && each.got === null) &&
+    !broken.some((key) => key.length > 4 && message.includes(key));
+  return { problems: problems.filter(isNew), warnings: warnings.filter(isNew) };
+}
+
+/** vLLM refuses these where SGLang ignores them. A prefill leg has none, so only the decode engine would. */
+export function checkStreamOptions({ deployment }: Connector, api: GenerationApi, body: BodyIndex): void {
+  if (deployment.releases?.program !== "vLLM" || (api !== chat && api !== completions)) return;
+  const options = body.value("stream_options");
+  if (isAbsent(options) || body.value("stream") === true) return;
+  const advice = { is: "but the request is not streamed", fix: "Set stream to true, or leave it out." };
+  throw Fault.from("invalid_request", [
+    problem("stream_options", options, "no options without a stream", advice),
+  ]);
 }
 
 /** The parameters by which a caller of `serve` names a prefill engine, if there are any. */
@@ -97,7 +142,7 @@ export function readCallerParams(connector: Connector, body: BodyIndex): Params 
         fix: "Leave kv_transfer_params out, or send your legs through `pd-proxy guard`.",
       }),
     );
-  const problems = [...readyMade, ...checkParams(connector, params)];
+  const problems = [...readyMade, ...checkParams(connector, params).problems];
   if (problems.length > 0) throw Fault.from("invalid_kv_transfer_params", problems);
   return params as Params;
 }
@@ -122,14 +167,14 @@ export function paramsOfLeg(connector: Connector, api: GenerationApi, body: Body
   throw Fault.from("invalid_kv_transfer_params", [problem("kv_transfer_params", outer, "its copy", advice)]);
 }
 
-/** Checks a whole request as the engine will read it, and says whether it takes part in a transfer. */
+/** Checks a whole request as the engine will read it. `recipient` has the id from its header. */
 export function checkLegBody(
   connector: Connector,
   api: GenerationApi,
   body: BodyIndex,
-  leg: Role | undefined,
-  headerId: string | undefined,
-): boolean {
+  recipient: Recipient,
+) {
+  const { leg, requestId: headerId } = recipient;
   refuseNestedParams(body, api.nestedParams !== undefined);
   const params = paramsOfLeg(connector, api, body);
   // The header wins, but the engine's clean-up after a refusal reads the body's id.
@@ -137,12 +182,15 @@ export function checkLegBody(
   const ids = new Set(
     [api.ignoresHeaders ? undefined : headerId, bodyId].filter((id) => typeof id === "string"),
   );
-  const [id, otherId] = ids;
-  const problems = checkParams(connector, params, leg, id);
-  if (otherId !== undefined) problems.push(...readId(connector, otherId, leg).problems);
-  if (problems.length > 0) throw Fault.from("invalid_kv_transfer_params", problems);
-  if (!legOf(params) && (connector.kv.servesAlone || !leg)) return false;
-  const unsplittable = connector.kv.unsplittable(api, api.read(body));
+  const [requestId, otherId] = ids;
+  const { problems, warnings } = checkParams(connector, params, { ...recipient, requestId });
+  const all = [...problems, ...(otherId === undefined ? [] : readId(connector, otherId, recipient).problems)];
+  if (all.length > 0) throw Fault.from("invalid_kv_transfer_params", all);
+  const movesKv = legOf(params) !== undefined || (leg !== undefined && !servesAlone(connector, recipient));
+  if (!movesKv) return { movesKv, warnings };
+  checkStreamOptions(connector, api, body);
+  // Which routes to split is the router's choice.
+  const unsplittable = connector.kv.unsplittable(api, api.read(body), () => true);
   if (unsplittable) throw Fault.from("cannot_disaggregate", [unsplittableProblem(unsplittable)]);
-  return true;
+  return { movesKv, warnings };
 }

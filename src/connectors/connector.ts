@@ -7,6 +7,7 @@ import type { Deployment } from "./deployment.ts";
 import type { Params } from "./params/parse.ts";
 import type { KeyTable } from "./params/table.ts";
 import type { Peer, Peers, Role, Version } from "./peer.ts";
+import type { BehaviourName, Does } from "./releases.ts";
 import type { EngineServer } from "./server.ts";
 
 export interface Connector {
@@ -24,16 +25,34 @@ export interface Connector {
 export interface ParamRules {
   /** The keys of each leg, and of the parameters by which a caller names a prefill engine. */
   readonly tables: Readonly<Record<Role | "peer", KeyTable>>;
+  /** What only some releases ask of a leg besides. */
+  readonly byRelease?: readonly ReleaseRule[];
   /** Every key that the engine reads or writes. */
   readonly knownKeys: readonly string[];
   /** Typical mistakes, for the demo to show. */
   readonly malformedExample: Params;
   /** Whether a caller's sound parameters name this prefill rank. Absent where callers can name none. */
   isNamedBy?(params: Params, peer: Peer): boolean;
-  /** Problems between keys that are each sound on their own. */
-  crossCheck?(params: Params): Problem[];
+  /** Problems between keys that are each sound on their own. Without a leg, they are a peer's address or settings. */
+  crossCheck?(params: Params, leg?: Role): readonly Problem[];
+  /** What looks wrong between a leg's keys, though an engine may be able to use it. */
+  doubts?(params: Params, leg: Role): readonly Problem[];
   /** Checks a leg's request id, and gives the keys that an address embedded in it stands for. */
-  readRequestId?(id: string | undefined, leg: Role | undefined): { problems: Problem[]; embedded?: Params };
+  readRequestId?(
+    id: string | undefined,
+    leg: Role | undefined,
+    version: Version,
+  ): { problems: Problem[]; embedded?: Params };
+}
+
+export interface ReleaseRule {
+  readonly leg: Role;
+  readonly keys: KeyTable;
+  /** It holds from the release that first has this behaviour, or before that one. */
+  readonly holds: "from" | "before";
+  readonly behaviour: BehaviourName;
+  /** Set where an engine still answers rightly without the keys. */
+  readonly onlyWarns?: true;
 }
 
 export type LegOrder = SequentialOrder | ConcurrentOrder | DecodeFirstOrder | { readonly kind: "plain" };
@@ -117,10 +136,12 @@ export interface KvPolicy {
   readonly onFailure: "error" | "hang" | "freeze";
   /** Whether an engine answers correctly when a request has no parameters. */
   readonly servesAlone: boolean;
+  /** Where they do not all, the behaviour of the decode engines that do. */
+  readonly servesAloneWith?: BehaviourName;
   /** Present where a decode leg that is refused, or closed early, can crash its engine or strand the KV. */
   readonly fragile?: Fragility;
   /** What makes a request unsafe to split, if anything does. */
-  unsplittable(api: GenerationApi, request: ParsedRequest): UnsplittableReason | undefined;
+  unsplittable(api: GenerationApi, request: ParsedRequest, enginesDo: Does): UnsplittableReason | undefined;
   /** Whether the parameters in a decode engine's whole reply show that it keeps the answer's KV pinned. */
   showsPinnedAnswer?(params: unknown): boolean;
 }

@@ -5,6 +5,7 @@ import type { Problem } from "../faults/problem.ts";
 import type { HostRule } from "./host-rule.ts";
 import type { Params } from "./params/parse.ts";
 import type { EngineRole, Peer, PeerEngine, PeerSettings, Role } from "./peer.ts";
+import type { Support } from "./releases.ts";
 
 export type TransferMode = "write" | "read";
 
@@ -16,6 +17,8 @@ export interface Deployment {
   readonly settingKeys: readonly (keyof PeerSettings)[];
   /** The ports that its example script gives engines by default, where they are not the usual ones. */
   readonly scriptPorts?: Readonly<Record<Role, number>>;
+  /** Absent where the engines may run any program. */
+  readonly releases?: Support;
   readonly host: HostRule;
   readonly lookup?: Lookup;
   readonly agreement: Agreement;
@@ -26,17 +29,17 @@ export interface Deployment {
 
   /** The address that the other side will be told, as far as it is known. */
   advertised(peer: Peer, role: EngineRole): Params;
-  /** Takes the major, minor and patch numbers of an engine's `/version`. */
-  checkVersion?(version: readonly number[]): VersionFault | undefined;
   /** Why an engine with these settings cannot work. Each problem's path is the setting at fault. */
   checkEngine?(engine: PeerEngine, role: EngineRole): Problem[];
-  /** The key of vLLM's extra config or environment that sets the hold, in seconds. */
-  readonly holdSetting?: string;
+  /** The keys of vLLM's extra config or environment that set the hold, in seconds. The first that is set counts. */
+  readonly holdSettings?: readonly string[];
 }
 
 /** Where a prefill engine lists its ranks. */
 export interface Lookup {
   url(engine: PeerEngine): URL;
+  /** Where to look when nothing answers there, if the settings name another host. */
+  otherUrl(engine: PeerEngine): URL | undefined;
   /** Gives undefined until the list is usable. */
   read(reply: unknown): FoundRank[] | undefined;
   readonly fix: string;
@@ -47,15 +50,6 @@ export interface FoundRank {
   readonly engineId: string;
   readonly workerHosts: readonly string[];
   readonly workerPorts: readonly number[];
-}
-
-/** What is wrong with an engine's version. */
-export interface VersionFault {
-  readonly isFatal: boolean;
-  /** Set where the engine answers a failed transfer as if it had the KV. */
-  readonly hidesFailedTransfers?: true;
-  readonly cause: string;
-  readonly fix: string;
 }
 
 export type Trait = "version" | "model path" | "dtype" | "KV cache dtype";

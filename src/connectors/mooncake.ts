@@ -9,13 +9,13 @@ import type { Connector } from "./connector.ts";
 import { dividingSizes, equalSizes } from "./deployment.ts";
 import { vllmHostRule } from "./host-rule.ts";
 import { httpOrigin, id, maxSize, orNull } from "./params/kinds.ts";
-import { isParams, parseParams } from "./params/parse.ts";
+import { isParams, type Params, parseParams } from "./params/parse.ts";
 import { decodeFlags, eitherFlag, optional, prefillFlags, required } from "./params/table.ts";
 import type { PeerEngine, Peers } from "./peer.ts";
 import { endedByLength, invalid, wrongFinish } from "./prefill-reply.ts";
+import { does, support } from "./releases.ts";
 import { vllm } from "./server.ts";
 import { unsplittableInVllm } from "./unsplittable.ts";
-import { isBefore } from "./versions.ts";
 
 const defaultBootstrapPort = 8998;
 
@@ -62,6 +62,13 @@ function decodeParams({ transferId, prefill }: Peers) {
   };
 }
 
+/** The connector whose prefill engines reply with these parameters. */
+function connectorReplying(params: Params): string {
+  if (params.remote_handshake_port !== undefined) return "moriio";
+  if (params.remote_ptp_size !== undefined || params.last_token_id !== undefined) return "ascend";
+  return params.transfer_mode === "push" ? "nixl-push" : "nixl";
+}
+
 export const mooncake: Connector = {
   name: "mooncake",
   server: vllm,
@@ -94,12 +101,12 @@ export const mooncake: Connector = {
     handoff(_peers, reply) {
       const params = parseParams(reply.params);
       if (isParams(params) && params.remote_block_ids !== undefined) {
-        const runs = params.remote_handshake_port === undefined ? "nixl" : "moriio";
+        const runs = connectorReplying(params);
         const advice = {
           is: "which Mooncake never returns",
           fix: `Start the proxy with --connector ${runs}.`,
         };
-        return invalid(problem("kv_peers_params", Object.keys(params), "null", advice));
+        return invalid(problem("kv_transfer_params", Object.keys(params), "null", advice));
       }
       if (endedByLength(reply)) return { kind: "transfer", params: decodeParams };
       return reply.finishReason === "stop" ? { kind: "no KV" } : invalid(wrongFinish(reply));
@@ -113,7 +120,7 @@ export const mooncake: Connector = {
     servesAlone: true,
     // A fetch that finds no KV occupies one of a prefill worker's 20 handlers for the whole hold.
     fragile: {
-      survivesClosing: (version) => !isBefore(version, [0, 32]),
+      survivesClosing: (version) => does("mooncakeClosing", version),
       standIn: (peers, model) => ({
         model,
         prompt: "Hello",
@@ -126,9 +133,10 @@ export const mooncake: Connector = {
     unsplittable: unsplittableInVllm,
   },
   deployment: {
-    classes: ["MooncakeConnector"],
+    classes: ["MooncakeConnector", "MooncakePullConnector"],
     settingKeys: ["bootstrap_port", "remote_host", "dp_size"],
-    holdSetting: "VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT",
+    releases: support.mooncake,
+    holdSettings: ["kv_lease_duration", "VLLM_MOONCAKE_ABORT_REQUEST_TIMEOUT"],
     host: { ...vllmHostRule, usesMooncake: "always", ipv6Fault: "connector_lacks_ipv6" },
     agreement: { tpSize: dividingSizes, blockSize: equalSizes },
     linkFault: "decode_address_unreachable",
@@ -140,6 +148,13 @@ export const mooncake: Connector = {
     },
     lookup: {
       url: (engine) => new URL("/query", bootstrapOrigin(engine, engine.address.host)),
+      // An engine's bootstrap_server_address can put the server on another host.
+      otherUrl(engine) {
+        const { remote_host = engine.address.host } = engine.settings;
+        return remote_host === engine.address.host
+          ? undefined
+          : new URL("/query", advertisedBootstrap(engine));
+      },
       read(reply) {
         const ranks = Object.entries(queryReply.safeParse(reply).data ?? {});
         if (ranks.length === 0 || ranks.length > maxSize) return undefined;

@@ -1,14 +1,33 @@
 // vLLM's NixlConnector and NixlPushConnector: the prefill's reply says where its blocks are, and goes to
-// the decode engine unchanged.
+// the decode engine.
 
 import { problem } from "../faults/problem.ts";
-import type { Connector, HoldTerms, SequentialOrder } from "./connector.ts";
+import type { Connector, HoldTerms, ReleaseRule } from "./connector.ts";
 import { dividingSizes } from "./deployment.ts";
-import { groupedBlockIds, host, id, integer, orNull, port, size, unusedBlockIds } from "./params/kinds.ts";
+import { checkRelease } from "./params/by-release.ts";
+import {
+  blockIds,
+  groupedBlockIds,
+  hostFrom,
+  id,
+  integer,
+  orNull,
+  port,
+  size,
+  unusedBlockIds,
+} from "./params/kinds.ts";
 import { isParams } from "./params/parse.ts";
-import type { KeyTable } from "./params/table.ts";
-import { allOptional, decodeFlags, eitherFlag, optional, pathOf, required } from "./params/table.ts";
-import type { Version } from "./peer.ts";
+import {
+  allOptional,
+  checkKeys,
+  decodeFlags,
+  eitherFlag,
+  optional,
+  pathOf,
+  required,
+} from "./params/table.ts";
+import type { Role, Version } from "./peer.ts";
+import { does, support } from "./releases.ts";
 import { vllm } from "./server.ts";
 import {
   forwardReply,
@@ -18,9 +37,10 @@ import {
   unaddressedPrefill,
 } from "./side-channel.ts";
 import { unsplittableInVllm } from "./unsplittable.ts";
-import { isBefore } from "./versions.ts";
 
 const fromReply = "the value in the prefill engine's reply";
+const host = hostFrom("VLLM_NIXL_SIDE_CHANNEL_HOST");
+const sharedId = "a new string that both legs share";
 const address = {
   remote_host: required(host, "the prefill engine's VLLM_NIXL_SIDE_CHANNEL_HOST"),
   remote_port: required(port, "the prefill engine's VLLM_NIXL_SIDE_CHANNEL_PORT plus its rank"),
@@ -28,30 +48,38 @@ const address = {
 const decodeKeys = {
   ...decodeFlags,
   ...address,
-  remote_block_ids: required(groupedBlockIds, fromReply),
+  remote_block_ids: required(blockIds, fromReply),
   remote_engine_id: required(id, fromReply),
-  remote_request_id: required(id, fromReply),
+  remote_request_id: optional(id, fromReply),
   tp_size: required(size, "the prefill engine's tensor-parallel size"),
   pp_size: optional(size, fromReply),
   dcp_size: optional(size, fromReply),
   remote_num_tokens: optional(orNull(integer(0, 2 ** 31)), fromReply),
 };
 
-// Heartbeats came with vLLM 0.22. Before that, blocks were held for a fixed time.
+const byRelease: readonly ReleaseRule[] = [
+  {
+    leg: "decode",
+    holds: "from",
+    behaviour: "nixlRequestIds",
+    keys: { remote_request_id: required(id, fromReply) },
+  },
+  {
+    leg: "decode",
+    holds: "from",
+    behaviour: "nixlGroups",
+    keys: { remote_block_ids: required(groupedBlockIds, fromReply) },
+  },
+];
+
 function hold(version: Version): HoldTerms {
-  if (!version || !isBefore(version, [0, 22])) return { seconds: 30, isRenewed: true, lateRead: "stale KV" };
-  return { seconds: isBefore(version, [0, 11]) ? 120 : 480, lateRead: "stale KV" };
+  if (does("nixlLeases", version)) return { seconds: 30, isRenewed: true, lateRead: "stale KV" };
+  return { seconds: does("nixlLongHold", version) ? 480 : 120, lateRead: "stale KV" };
 }
 
 const { advertised, isNamedBy } = sideChannel(
   ({ engine, rank }) => (engine.settings.remote_port ?? 5600) + rank,
 );
-
-const forwarding = (keys: KeyTable, engineConnector: string): SequentialOrder => ({
-  kind: "sequential",
-  prefillParams: () => unaddressedPrefill,
-  handoff: (_peers, reply) => forwardReply(reply, keys, engineConnector),
-});
 
 export const nixl: Connector = {
   name: "nixl",
@@ -59,18 +87,21 @@ export const nixl: Connector = {
   params: {
     tables: {
       prefill: {
-        ...prefillKeys,
+        ...prefillKeys(host),
         remote_request_id: optional(orNull(id), "null"),
         tp_size: optional(size, "the decode engine's tensor-parallel size"),
       },
       decode: decodeKeys,
       peer: { ...allOptional(decodeKeys), ...address, ...eitherFlag },
     },
+    byRelease,
     knownKeys: [
       ...Object.keys(decodeKeys),
       "remote_block_size",
       "remote_blocks_expiry_time",
       "transfer_mode",
+      // Routers send it in pull mode too, as only a reply shows the mode.
+      "transfer_id",
     ],
     malformedExample: malformedSideChannel,
     isNamedBy,
@@ -91,7 +122,17 @@ export const nixl: Connector = {
       };
     },
   },
-  order: forwarding(decodeKeys, "NixlConnector"),
+  order: {
+    kind: "sequential",
+    prefillParams: () => unaddressedPrefill,
+    handoff: ({ decode }, reply) =>
+      forwardReply(reply, "NixlConnector", (params) => {
+        const problems = checkKeys(decodeKeys, params);
+        return problems.length > 0
+          ? problems
+          : checkRelease(byRelease, params, "decode", decode.engine.version).problems;
+      }),
+  },
   kv: {
     hold,
     match: { by: "params" },
@@ -105,7 +146,8 @@ export const nixl: Connector = {
     classes: ["NixlConnector", "NixlPullConnector"],
     settingKeys: ["remote_host", "remote_port", "dp_size"],
     scriptPorts: { prefill: 8100, decode: 8200 },
-    holdSetting: "kv_lease_duration",
+    releases: support.nixl,
+    holdSettings: ["kv_lease_duration"],
     host: {
       variable: "VLLM_NIXL_SIDE_CHANNEL_HOST",
       ignores: ["VLLM_HOST_IP", "HOST_IP"],
@@ -127,13 +169,38 @@ export const nixl: Connector = {
   },
 };
 
-const pushKeys = { ...decodeKeys, remote_block_ids: optional(unusedBlockIds, fromReply) };
+const pushKeys = {
+  ...decodeKeys,
+  remote_block_ids: optional(unusedBlockIds, fromReply),
+  remote_request_id: required(id, fromReply),
+};
+
+// Without the id, the prefill engine drops its KV and the decode engine computes it again.
+const pairedById = (leg: Role): ReleaseRule => ({
+  leg,
+  holds: "from",
+  behaviour: "pushTransferIds",
+  keys: { transfer_id: required(id, sharedId) },
+  onlyWarns: true,
+});
 
 export const nixlPush: Connector = {
   name: "nixl-push",
   server: vllm,
-  params: { ...nixl.params, tables: { ...nixl.params.tables, decode: pushKeys } },
-  order: forwarding(pushKeys, "NixlPushConnector"),
+  params: {
+    ...nixl.params,
+    tables: { ...nixl.params.tables, decode: pushKeys },
+    byRelease: [pairedById("prefill"), pairedById("decode")],
+  },
+  // Older engines pair the legs by their request id and newer ones by transfer_id, so one id serves as both.
+  order: {
+    kind: "sequential",
+    prefillParams: (peers) => ({ ...unaddressedPrefill, transfer_id: peers.id }),
+    handoff: (peers, reply) =>
+      forwardReply(reply, "NixlPushConnector", (params) => checkKeys(pushKeys, params), {
+        transfer_id: peers.id,
+      }),
+  },
   kv: {
     hold: () => ({ seconds: 30, isRenewed: true, lateRead: "nothing" }),
     match: { by: "request id" },
@@ -147,6 +214,7 @@ export const nixlPush: Connector = {
   deployment: {
     ...nixl.deployment,
     classes: ["NixlPushConnector"],
+    releases: support["nixl-push"],
     host: { ...nixl.deployment.host, isUnusedByDecode: undefined },
     linkFault: "nixl_push_link_broken",
     fixes: {

@@ -11,9 +11,9 @@ import { vllmHostRule } from "./host-rule.ts";
 import { host, port } from "./params/kinds.ts";
 import type { Peer, PeerEngine } from "./peer.ts";
 import { invalid } from "./prefill-reply.ts";
+import { support } from "./releases.ts";
 import { vllm } from "./server.ts";
-import { unsplittableInVllm } from "./unsplittable.ts";
-import { isBefore } from "./versions.ts";
+import { severalAnswers } from "./unsplittable.ts";
 
 export const noIpv6 = {
   is: "an IPv6 address, and P2P NCCL has no IPv6",
@@ -78,12 +78,13 @@ export const p2pNccl: Connector = {
     onFailure: "freeze",
     servesAlone: false,
     // The engine would store a response under an id that the caller must not see.
-    unsplittable: (api, request) =>
-      unsplittableInVllm(api, request) ??
+    unsplittable: (_api, request) =>
+      severalAnswers(request) ??
       (request.stores ? { reason: "stored_response", field: "store", got: true } : undefined),
   },
   deployment: {
     classes: ["P2pNcclConnector"],
+    releases: support["p2p-nccl"],
     settingKeys: ["remote_host", "remote_port", "tp_size"],
     host: { ...vllmHostRule, ipv6Fault: "p2p_nccl_ipv6" },
     agreement: { tpSize: equalSizes, blockSize: equalSizes },
@@ -95,25 +96,6 @@ export const p2pNccl: Connector = {
       loopback: "Set remote_host for it here, and VLLM_HOST_IP on its host.",
     },
     advertised: ({ engine }) => ({ remote_host: hostOf(engine), remote_port: engine.settings.remote_port }),
-    checkVersion(version) {
-      if (isBefore(version, [0, 14, 0])) return undefined;
-      if (isBefore(version, [0, 17, 0])) {
-        const cause =
-          "on vLLM 0.14 to 0.16 every P2P NCCL request hangs, as each engine changes the request id";
-        return { isFatal: true, cause, fix: "Run vLLM 0.13 or 0.17 to 0.23, or use another connector." };
-      }
-      if (isBefore(version, [0, 24, 0])) {
-        const cause = "on vLLM 0.17 to 0.23 P2P NCCL requests hang unless the engines keep their request ids";
-        return {
-          isFatal: false,
-          cause,
-          fix: "Run both engines with VLLM_DISABLE_REQUEST_ID_RANDOMIZATION=1.",
-        };
-      }
-      const fix = "Set --connector to what the engine runs, or run vLLM 0.23 or earlier.";
-      return { isFatal: false, cause: "vLLM 0.24 and later have no P2pNcclConnector", fix };
-    },
-
     checkEngine(engine) {
       const problems: Problem[] = [];
       if (isIPv6(hostOf(engine)))

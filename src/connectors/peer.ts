@@ -41,6 +41,8 @@ export interface Peer {
 
 /** The two ends of one transfer. */
 export interface Peers {
+  /** The attempt's own id, from which its legs' request ids are made. */
+  readonly id: string;
   readonly transferId: string | undefined;
   readonly prefill: Peer;
   readonly decode: Peer;

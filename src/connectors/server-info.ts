@@ -60,7 +60,10 @@ const roles: Readonly<Record<string, ServerInfo["role"]>> = {
 
 const isOn = (value: unknown) => /^(true|1)$/i.test(String(value));
 
-export function readServerInfo(json: unknown, { deployment: { holdSetting }, kv }: Connector): ServerInfo {
+export function readServerInfo(
+  json: unknown,
+  { deployment: { holdSettings = [] }, kv }: Connector,
+): ServerInfo {
   const info = schema.parse(json);
   const { kv_transfer_config: transfer, model_config, parallel_config } = info.vllm_config ?? {};
   const extra = transfer?.kv_connector_extra_config ?? {};
@@ -77,7 +80,7 @@ export function readServerInfo(json: unknown, { deployment: { holdSetting }, kv 
     tpSize: parallel_config?.tensor_parallel_size ?? info.tp_size,
     blockSize: info.page_size,
     bootstrapPort: info.disaggregation_bootstrap_port,
-    holdSeconds: holdSetting ? seconds.parse(extra[holdSetting] ?? info.vllm_env?.[holdSetting]) : undefined,
+    holdSeconds: holdSettings.map((key) => seconds.parse(extra[key] ?? info.vllm_env?.[key])).find(Boolean),
     pinsAnswers: kv.showsPinnedAnswer !== undefined && isOn(extra.bidirectional_kv_xfer),
   };
 }

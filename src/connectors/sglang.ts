@@ -4,16 +4,17 @@
 import { getRandomValues } from "node:crypto";
 import { z } from "zod";
 import { bare, dialled } from "../address.ts";
-import { chat, completions } from "../api/routes/completions.ts";
+import { messages } from "../api/routes/messages.ts";
 import { sglangApis } from "../api/routes/registry.ts";
-import { sglangGenerate } from "../api/routes/sglang.ts";
+import { responses } from "../api/routes/responses.ts";
 import { problem } from "../faults/problem.ts";
 import type { Connector } from "./connector.ts";
 import { anySizes, equalSizes } from "./deployment.ts";
-import { host, type Kind } from "./params/kinds.ts";
+import { host, type Kind, orNull } from "./params/kinds.ts";
 import type { Params } from "./params/parse.ts";
-import { pathOf, required } from "./params/table.ts";
+import { optional, pathOf, required } from "./params/table.ts";
 import type { Peer, PeerEngine } from "./peer.ts";
+import { support } from "./releases.ts";
 import { sglangTokenIds } from "./token-ids.ts";
 import { unsafeRoute } from "./unsplittable.ts";
 
@@ -39,8 +40,9 @@ const bootstrapHost: Kind = {
 
 const keys = {
   bootstrap_host: required(oneOrEach(bootstrapHost), "the prefill engine's host, with IPv6 in brackets"),
-  bootstrap_port: required(
-    oneOrEach({ schema: z.int().min(1).max(65535), expected: "a JSON integer from 1 to 65535" }),
+  // Without it, an engine uses its own --disaggregation-bootstrap-port.
+  bootstrap_port: optional(
+    oneOrEach(orNull({ schema: z.int().min(1).max(65535), expected: "a JSON integer from 1 to 65535" })),
     "the prefill engine's --disaggregation-bootstrap-port (8998 by default)",
   ),
   bootstrap_room: required(
@@ -100,7 +102,7 @@ export const sglang: Connector = {
     // Its /health runs the model.
     slowestHealthMs: () => 20_000,
     // "default" is the engine's own word for its model, and an adapter is asked for as `model:adapter`.
-    listedName: (model) => (model === "default" ? undefined : model.split(":")[0]),
+    listedName: (model) => (model === "default" ? undefined : model.replace(/:[^:]*$/, "")),
   },
   params: {
     tables: { prefill: keys, decode: keys, peer: keys },
@@ -139,11 +141,16 @@ export const sglang: Connector = {
     receiver: "named",
     onFailure: "error",
     servesAlone: false,
-    unsplittable: (api, { unsplittable }) =>
-      [chat, completions, sglangGenerate].includes(api) ? unsplittable : unsafeRoute(api),
+    unsplittable(api, { unsplittable }, enginesDo) {
+      const dropsRoom =
+        (api === responses && !enginesDo("sglangResponses")) ||
+        (api === messages && !enginesDo("sglangMessages"));
+      return dropsRoom ? unsafeRoute(api) : unsplittable;
+    },
   },
   deployment: {
     classes: [],
+    releases: support.sglang,
     settingKeys: ["bootstrap_port", "remote_host", "dp_size"],
     host: {
       variable: "SGLANG_HOST_IP",

@@ -1,11 +1,13 @@
 // What NIXL and Ascend share: a prefill engine names its own side channel, in a reply that is forwarded whole.
 
 import { canonicalHost, dialled } from "../address.ts";
+import { BodyIndex, type Edits } from "../api/body-index.ts";
 import type { PrefillReply } from "../api/replies.ts";
+import type { Problem } from "../faults/problem.ts";
 import type { Handoff, PeerFacts } from "./connector.ts";
-import { host, id, orNull, port, unusedBlockIds } from "./params/kinds.ts";
+import { id, type Kind, orNull, port, unusedBlockIds } from "./params/kinds.ts";
 import { isAbsent, isParams, type Params, parseParams } from "./params/parse.ts";
-import { checkKeys, type KeyTable, optional, prefillFlags } from "./params/table.ts";
+import { type KeyTable, optional, prefillFlags } from "./params/table.ts";
 import type { EngineRole, Peer } from "./peer.ts";
 import { countBlocks, invalid, missingParams } from "./prefill-reply.ts";
 
@@ -19,13 +21,13 @@ export const unaddressedPrefill = {
 };
 
 /** The same leg as others send it, who may leave the nulls out. */
-export const prefillKeys: KeyTable = {
+export const prefillKeys = (host: Kind): KeyTable => ({
   ...prefillFlags,
   remote_host: optional(orNull(host), "null"),
   remote_port: optional(orNull(port), "null"),
   remote_engine_id: optional(orNull(id), "null"),
   remote_block_ids: optional(unusedBlockIds, "null"),
-};
+});
 
 export const malformedSideChannel = { remote_host: "0.0.0.0", remote_port: "55five" };
 
@@ -53,12 +55,19 @@ export function factsIn(params: Params, promptTokens: number | undefined): PeerF
   return { reported, blocks: countBlocks(params, promptTokens) };
 }
 
-export function forwardReply(reply: PrefillReply, keys: KeyTable, engineConnector: string): Handoff {
+/** `added` are members that the decode leg needs, and the reply does not echo. */
+export function forwardReply(
+  reply: PrefillReply,
+  engineConnector: string,
+  check: (params: Params) => readonly Problem[],
+  added?: Edits,
+): Handoff {
   const json = reply.params;
   const params = parseParams(json);
   if (isAbsent(params) && reply.finishReason === "stop") return { kind: "no KV" };
   if (!json || !isParams(params) || isAbsent(params)) return invalid(missingParams(params, engineConnector));
-  const problems = checkKeys(keys, params);
+  const problems = check(params);
   if (problems.length > 0) return invalid(...problems);
-  return { kind: "transfer", params: () => json, ...factsIn(params, reply.promptTokens) };
+  const forwarded = added ? new BodyIndex(json).edited(added) : json;
+  return { kind: "transfer", params: () => forwarded, ...factsIn(params, reply.promptTokens) };
 }

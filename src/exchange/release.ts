@@ -13,7 +13,7 @@ import type { SplitAttempt } from "./split-attempt.ts";
 
 /** Keeps trying while the KV is pinned and an engine that could take the leg may come back. */
 export async function releaseKv(attempt: SplitAttempt, paramsFor: (peers: Peers) => unknown): Promise<void> {
-  const { request, transfer, transferId, prefill } = attempt;
+  const { id, request, transfer, transferId, prefill } = attempt;
   const body = (attempt.body as Body).share();
   try {
     for (; transfer.state === "pinned"; await sleep(request.services.clock, checkIntervalMs)) {
@@ -24,7 +24,7 @@ export async function releaseKv(attempt: SplitAttempt, paramsFor: (peers: Peers)
         if (!(await isSeenToRenderAlike(attempt, decode.engine))) continue;
         if (decode.engine.isOut || decode.progress.activity !== "working") continue;
         if (transfer.on("release") !== "releasing") return;
-        const result = await send(attempt, decode, body, paramsFor({ transferId, prefill, decode }));
+        const result = await send(attempt, decode, body, paramsFor({ id, transferId, prefill, decode }));
         if (!result.kind) transfer.on("fetch");
         else if (transfer.on(result.unsent ? "decline" : "end") === "pinned") continue;
         return;

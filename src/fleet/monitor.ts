@@ -4,6 +4,7 @@ import type { Dispatcher } from "undici";
 import { type Clock, sleep } from "../clock.ts";
 import type { Connector } from "../connectors/connector.ts";
 import type { Lookup } from "../connectors/deployment.ts";
+import { faultOf, type Support } from "../connectors/releases.ts";
 import { parseVersion } from "../connectors/versions.ts";
 import { inBackground } from "../telemetry/background.ts";
 import type { Logger } from "../telemetry/log.ts";
@@ -15,6 +16,7 @@ import { errorCode, isShortage } from "./socket-errors.ts";
 
 export const checkIntervalMs = 500;
 const lookupRetries = 10;
+const versionPaths = { vLLM: "/version", SGLang: "/server_info" };
 
 export interface MonitorOptions {
   readonly clock: Clock;
@@ -50,7 +52,7 @@ export class Monitor {
   readonly #options: MonitorOptions;
   readonly #lookup: Lookup | undefined;
   readonly #lookupDispatcher: Dispatcher;
-  readonly #checkVersion: Connector["deployment"]["checkVersion"];
+  readonly #releases: Support | undefined;
   readonly #gauges: GaugeReader;
   /** Until then, a slow check that is under way is waited for. */
   #patientUntil = 0;
@@ -70,7 +72,7 @@ export class Monitor {
     this.#options = options;
     this.#lookup = engine.role === "prefill" ? deployment?.lookup : undefined;
     this.#lookupDispatcher = lookupDispatcher;
-    this.#checkVersion = deployment?.checkVersion;
+    this.#releases = deployment?.releases;
     this.#gauges = new GaugeReader(options.clock, engine, options.authorization);
   }
 
@@ -131,9 +133,10 @@ export class Monitor {
       !isGuard && this.#readModels(),
     ]);
     // A leg can kill an engine of the wrong version, so one that is out stays out until it has given its own.
-    if (!hasVersion && health.outage && this.#checkVersion) return undefined;
+    const mayBeUnfit = this.#releases?.faults.some((fault) => fault.isFatal || fault.hidesFailedTransfers);
+    if (!hasVersion && health.outage && mayBeUnfit) return undefined;
     if (unlisted?.code && isShortage(unlisted.code)) return undefined;
-    const reason = unlisted?.reason ?? this.#versionFault;
+    const reason = this.#versionFault ?? unlisted?.reason;
     return reason ? unfit(reason) : "up";
   }
 
@@ -149,14 +152,15 @@ export class Monitor {
   /** False if the engine may have restarted, and did not answer. */
   async #readVersion(): Promise<boolean> {
     const engine = this.#engine;
-    const { authorization } = this.#options;
+    const { authorization, connector } = this.#options;
     const { disconnects } = engine.health;
     if (this.#disconnectsAtVersion === disconnects && !engine.isOut) return true;
-    const reply = await engine.connections.probe("/version", { authorization }).catch(() => {});
+    const path = versionPaths[connector.deployment.releases?.program ?? "vLLM"];
+    const reply = await engine.connections.probe(path, { authorization }).catch(() => {});
     if (!reply) return false;
     this.#disconnectsAtVersion = disconnects;
     const version = parseVersion((reply.json as { version?: unknown } | undefined)?.version);
-    const fault = version && this.#checkVersion?.(version);
+    const fault = version && this.#releases && faultOf(this.#releases, version);
     const text = fault && `it runs ${version?.join(".")}, and ${fault.cause}. ${fault.fix}`;
     engine.version = version;
     engine.hidesFailedTransfers = fault?.hidesFailedTransfers === true;
@@ -178,7 +182,11 @@ export class Monitor {
     if (!lookup) return undefined;
     const [{ made }, { disconnects }] = [engine.connections, engine.health];
     try {
-      const { json } = await probe(this.#options.clock, this.#lookupDispatcher, lookup.url(engine));
+      const ask = (url: URL) => probe(this.#options.clock, this.#lookupDispatcher, url);
+      const other = lookup.otherUrl(engine);
+      const { json } = await ask(lookup.url(engine)).catch((error) =>
+        other ? ask(other) : Promise.reject(error),
+      );
       const ranks = lookup.read(json);
       if (!ranks) return { reason: `its bootstrap server lists no usable rank yet. ${lookup.fix}` };
       engine.setRanks(ranks);

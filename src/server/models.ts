@@ -13,6 +13,8 @@ import type { Request } from "../request/request.ts";
 const freshMs = 250;
 const longestWaitMs = 1000;
 const mostListed = 50;
+// Bounds the work that a name full of colons can cause.
+const longestName = 512;
 
 export interface ServingPool {
   readonly pool: Pool;
@@ -55,11 +57,18 @@ export async function servedModels(request: Request): Promise<ModelCard[]> {
   return distinct(await cardsOf(request, request.services.pools));
 }
 
-const nameIn = ({ connector }: Pool, asked: string | undefined) =>
-  asked && connector.server.listedName(asked);
+const isListed = ({ fleet }: Pool, name: string) =>
+  fleet.engines.some(({ models }) => models.cards?.has(name));
+
+/** A name may carry an adapter's, so it is shortened until an engine lists it. */
+function nameIn(pool: Pool, asked: string | undefined): string | undefined {
+  if (!asked || isListed(pool, asked)) return asked;
+  const shorter = pool.connector.server.listedName(asked.slice(0, longestName));
+  return shorter === asked ? asked : nameIn(pool, shorter);
+}
 
 export function listsModel(pool: Pool, asked: string | undefined): boolean {
-  return pool.fleet.engines.some(({ models }) => models.cards?.has(nameIn(pool, asked) ?? ""));
+  return isListed(pool, nameIn(pool, asked) ?? "");
 }
 
 /** An engine that is up and has no list may serve anything. */

@@ -12,7 +12,9 @@ import {
 import { isGreedy, samplingOf } from "../api/sampling.ts";
 import { siblingsOf } from "../api/siblings.ts";
 import { refuseNestedParams } from "../api/smuggling.ts";
-import { readCallerParams } from "../connectors/check.ts";
+import { checkStreamOptions, readCallerParams } from "../connectors/check.ts";
+import type { Role } from "../connectors/peer.ts";
+import { type Does, does } from "../connectors/releases.ts";
 import { alone } from "../exchange/orders/plain.ts";
 import type { FanOut, Plan, Upstream } from "../exchange/plan.ts";
 import { Fault } from "../faults/fault.ts";
@@ -20,7 +22,7 @@ import { problem } from "../faults/problem.ts";
 import type { RankId } from "../fleet/engine.ts";
 import type { Pool } from "../pool/pool.ts";
 import type { Request } from "../request/request.ts";
-import { listsModel, poolsServing } from "./models.ts";
+import { listsModel, poolsServing, type ServingPool } from "./models.ts";
 import { bodyOf } from "./route.ts";
 import { upstreamStoring } from "./stored-responses.ts";
 
@@ -73,9 +75,17 @@ async function fanOut(spec: GenerationSpec, request: Request, pools: Pool[]): Pr
   if (!prompts || !sibling || !api.layout) return undefined;
   // vLLM refuses several greedy choices, and a decode engine says so in its own words.
   const isRefused = prompts[0]?.length !== 1 && isGreedy(samplingOf(sibling, api.layout));
-  const gains = ({ kv }: Pool["connector"]) =>
-    kv.unsplittable(api, spec) && !kv.unsplittable(api, api.read(sibling)) && !(isRefused && kv.servesAlone);
-  if (!serving.some(({ pool }) => gains(pool.connector))) return undefined;
+  const gains = ({ pool, model }: ServingPool) => {
+    const { kv } = pool.connector;
+    const enginesDo = doneByAll(pool, model);
+    const isLeftToRefuse = isRefused && servesAlone(pool, model);
+    return (
+      kv.unsplittable(api, spec, enginesDo) &&
+      !kv.unsplittable(api, api.read(sibling), enginesDo) &&
+      !isLeftToRefuse
+    );
+  };
+  if (!serving.some(gains)) return undefined;
   request.isStreamed = spec.stream;
   return { prompts, plan: (each) => planGeneration(api, each) };
 }
@@ -96,12 +106,28 @@ function passing<Item, Result>(items: readonly Item[], read: (item: Item) => Res
   return results;
 }
 
+/** Engines that are out count too, as one may be back by the time that the request is placed. */
+function doneByAll({ fleet }: Pool, model: string | undefined, role?: Role): Does {
+  return (name) => {
+    const engines = fleet.engines.filter(
+      (engine) => (role ?? engine.role) === engine.role && engine.models.mayServe(model),
+    );
+    return engines.length > 0 ? engines.every(({ version }) => does(name, version)) : does(name, undefined);
+  };
+}
+
+function servesAlone(pool: Pool, model: string | undefined): boolean {
+  const { servesAlone, servesAloneWith } = pool.connector.kv;
+  return servesAloneWith ? doneByAll(pool, model, "decode")(servesAloneWith) : servesAlone;
+}
+
 function upstreamIn(pool: Pool, spec: GenerationSpec, request: Request): Upstream {
   const { kv, order } = pool.connector;
   const { api, model } = spec;
+  checkStreamOptions(pool.connector, api, bodyOf(request));
   const session = request.legHeaders["x-session-id"];
-  const unsplittable = kv.unsplittable(api, spec) ?? unpinnedRank(pool, spec);
-  if (unsplittable && !kv.servesAlone)
+  const unsplittable = kv.unsplittable(api, spec, doneByAll(pool, model)) ?? unpinnedRank(pool, spec);
+  if (unsplittable && !servesAlone(pool, model))
     throw Fault.from("cannot_disaggregate", [unsplittableProblem(unsplittable)]);
   const want = order.kind === "plain" ? "plain" : unsplittable ? "decode" : "pair";
   return {
@@ -116,10 +142,11 @@ function unpinnedRank(
   { api, model }: GenerationSpec,
 ): UnsplittableReason | undefined {
   if (!api.ignoresHeaders || connector.kv.match.by !== "transfer id") return undefined;
-  const hasRanks = fleet.engines.some(
-    ({ role, ranks, models }) => role === "prefill" && ranks.length > 1 && models.mayServe(model),
+  const ignoresRank = fleet.engines.some(
+    ({ role, ranks, models, version }) =>
+      role === "prefill" && ranks.length > 1 && models.mayServe(model) && !does("responsesRank", version),
   );
-  return hasRanks ? { reason: "rank_not_pinned", field: "route", got: api.path } : undefined;
+  return ignoresRank ? { reason: "rank_not_pinned", field: "route", got: api.path } : undefined;
 }
 
 /** The prefill ranks that the caller's own parameters name, if it sent any. */

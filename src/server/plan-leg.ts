@@ -20,7 +20,16 @@ export function planLeg(api: GenerationApi, leg: Role, request: Request, headers
   const [pool] = services.pools as [Pool];
   const body = bodyOf(request);
   const requestId = headers["x-request-id"]?.toString();
-  const fetchesKv = checkLegBody(pool.connector, api, body, leg, requestId) && leg === "decode";
+  const [engine] = pool.fleet.engines;
+  const { movesKv, warnings } = checkLegBody(pool.connector, api, body, {
+    leg,
+    requestId,
+    version: engine?.version,
+  });
+  // Values differ from leg to leg, so they are left out.
+  for (const { path, fix } of warnings)
+    engine?.warnOnce(`a leg was passed on with a doubt about ${path}. ${fix}`);
+  const fetchesKv = movesKv && leg === "decode";
   // The engine prefers the header to the body's id, so ours must not hide one that holds an address.
   legHeaders["x-request-id"] = requestId ?? (body.raw("request_id") ? undefined : request.id);
   legHeaders["x-data-parallel-rank"] = headers["x-data-parallel-rank"]?.toString();

@@ -4,7 +4,7 @@ import { answerTo } from "../../src/simulator/model.ts";
 import { ask, askThenLeave, chat, requestTo } from "../support/client.ts";
 import { startProxy, until } from "../support/command.ts";
 import { once, replyWith } from "../support/injected-faults.ts";
-import { damagedLegs } from "../support/legs.ts";
+import { damagedLegs, soundLegs } from "../support/legs.ts";
 import { startEngine, test } from "../support/stack.ts";
 import { pathsOf, testedVariants } from "../support/variants.ts";
 
@@ -90,6 +90,25 @@ describe.concurrent("a guard", () => {
       }
     },
   );
+
+  test("judges a leg by its engine's release, and logs a doubt once", async ({ own }) => {
+    const engine = await own(startEngine({ connector: "nixl", role: "decode", version: "0.36.0" }));
+    const guard = await own(
+      startProxy(["guard", "--connector", "nixl", "--leg", "decode", "--engine", engine.url]),
+    );
+    await guard.ready();
+    engine.misbehave = () => replyWith(200, { choices: [] });
+    const statusOf = async (changes) =>
+      (await ask(guard.url, chat("Hi", { kv_transfer_params: { ...soundLegs.nixl.decode, ...changes } })))
+        .status;
+    expect([await statusOf({ remote_notify_port: 1 }), await statusOf({ remote_notify_port: 2 })]).toEqual([
+      200, 200,
+    ]);
+    expect(await statusOf({ remote_block_ids: [1] })).toBe(400);
+    expect(
+      guard.log().filter(({ msg }) => msg.includes("doubt about kv_transfer_params.remote_notify_port")),
+    ).toHaveLength(1);
+  });
 
   test("forwards a sound leg, its id and its rank unchanged, and the reply too", async ({ own }) => {
     const engine = await own(startEngine({ connector: "moriio", role: "decode" }));

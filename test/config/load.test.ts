@@ -113,6 +113,9 @@ test.each([
   [`${pair} --idle-timeout 0`, "or none"],
   [`${pair} --max-body-size 12parsecs`, "such as 64MiB"],
   [`${pair} --port`, "--port has no value"],
+  [`${pair} --kv-connector nixl`, "is a flag of vllm-router or sglang-router. Use --connector."],
+  [`${pair} --retry-max-retries 5`, "Remove it: a request gets up to three attempts"],
+  [`${pair} --policy cache_aware`, "which is another router's. Write lowest_ttft."],
 ])("%s is a mistake", (line, message) => expect(load(line)).rejects.toThrow(message));
 
 test("a variable's mistake names the variable", async () => {

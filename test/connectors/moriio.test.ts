@@ -92,6 +92,41 @@ describe.concurrent.each(["write", "read"])("MoRIIO %s", (mode) => {
     );
   });
 
+  test.for([
+    ["balanced from outside", 1, { remote_dp_rank: 3, remote_dp_size: 8, remote_dp_size_local: 1 }],
+    ["of a dense model", 2, { remote_dp_rank: 0, remote_dp_size: 1, remote_dp_size_local: 1 }],
+  ])("the rank that an engine %s reports is forwarded", async ([_, ranks, reported], { start }) => {
+    const { prefill, decode, ask } = await start({
+      connector,
+      mode,
+      prefill: { ranks },
+      flags: ["--policy", "round_robin"],
+    });
+    prefill.misbehave = () => withParams(reported);
+    decode.misbehave = () => replyWith(200, { choices: [] });
+    for (let turn = 0; turn < 2; turn++) expect((await ask(chat())).status).toBe(200);
+    expect(decode.legs.map(({ params }) => params)).toMatchObject([reported, reported]);
+  });
+
+  test("a rank on a second node is dialled there, without remote_hosts", async ({ start }) => {
+    const words = (engine) => [...engine.words, "remote_host=127.0.0.1"];
+    const { prefill, decode, ask } = await start({
+      connector,
+      mode,
+      prefill: { ranks: 2 },
+      words,
+      flags: ["--policy", "round_robin"],
+    });
+    prefill.misbehave = ({ headers }) =>
+      withParams({
+        remote_dp_size_local: 1,
+        remote_host: `127.0.0.${8 + Number(headers["x-data-parallel-rank"])}`,
+      });
+    decode.misbehave = () => replyWith(200, { choices: [] });
+    for (let turn = 0; turn < 2; turn++) expect((await ask(chat())).status).toBe(200);
+    expect(decode.legs.map(({ params }) => params.remote_host)).toEqual(["127.0.0.1", "127.0.0.9"]);
+  });
+
   test("a failed or malformed prefill fails the request, with no fallback", async ({ start }) => {
     const { prefill, decode, ask } = await start({ connector, mode });
     const changes = [

@@ -36,7 +36,7 @@ describe.concurrent("NIXL", () => {
   test("invalid or null parameters fail the attempt, and nothing reaches the decode engine", async ({
     start,
   }) => {
-    const { prefill, decode, ask } = await start();
+    const { prefill, decode, ask } = await start({ engine: { version: "0.36.0" } });
     const broken = {
       do_remote_prefill: [false, "true", undefined],
       remote_block_ids: [undefined, null, [], [[]], [1, 2], [["1"]]],

@@ -58,6 +58,96 @@ test("a prefill that a stop id ends behind tool_calls is known to have kept no K
   await stack.expectAtRest();
 });
 
+describe.concurrent("a release", () => {
+  test.for([
+    ["nixl", "0.11.0"],
+    ["nixl", "0.17.1"],
+    ["nixl-push", "0.35.0"],
+    ["nixl-push", "0.36.0"],
+  ])("of %s, %s, gets a split request", async ([connector, version], { start }) => {
+    const stack = await start({ connector, engine: { version } });
+    const { text, headers } = await stack.ask(chat());
+    expect([text, headers["x-pd-fallback"], stack.legs().length]).toEqual([answerTo(chat()), undefined, 2]);
+    await stack.expectAtRest();
+  });
+
+  test.for([
+    ["0.19.1", "upgrade the engine"],
+    ["0.37.0", "upgrade pd-proxy"],
+  ])("outside those tested, %s, serves with a warning", async ([version, fix], { start }) => {
+    const stack = await start({ engine: { version } });
+    expect((await stack.ask(chat())).text).toBe(answerTo(chat()));
+    await until(() => stack.proxy.log().some(({ level, msg }) => level === "warn" && msg.includes(fix)));
+  });
+
+  test("of Mooncake without a bootstrap server is kept out, with the reason", async ({ own }) => {
+    const { proxy } = await startWatchedPair(own, { connector: "mooncake", version: "0.15.1" });
+    await until(() => proxy.said("engine is out.*Run vLLM 0.16 or later").length === 2);
+    expect((await ask(proxy.url, chat())).status).toBe(503);
+  });
+
+  test.for([
+    ["write", "0.31.0", 400],
+    ["write", "0.32.0", 200],
+    ["read", "0.32.0", 400],
+    ["read", "0.33.0", 200],
+  ])(
+    "of MoRIIO in %s mode, %s, answers %i to what cannot be split",
+    async ([mode, version, status], { start }) => {
+      const stack = await start({ connector: "moriio", mode, engine: { version } });
+      const request = chat("Hi", { prompt_logprobs: 1 });
+      expect(await stack.ask(request)).toMatchObject({
+        status,
+        text: status === 200 ? answerTo(request) : "",
+      });
+      await stack.expectAtRest();
+    },
+  );
+
+  test.for([
+    ["moriio", "0.33.0", "unsafe_route"],
+    ["moriio", "0.34.0", undefined],
+    ["nixl", "0.18.0", "unsafe_route"],
+  ])("of %s, %s, gives a message the fallback %s", async ([connector, version, fallback], { start }) => {
+    const stack = await start({ connector, engine: { version } });
+    const request = requestTo["/v1/messages"]("Hi", { min_tokens: 5 });
+    const { text, headers } = await stack.ask(request, { path: "/v1/messages" });
+    expect([text, headers["x-pd-fallback"]]).toEqual([answerTo(request), fallback]);
+    expect(stack.prefill.legs.map(({ body }) => body.min_tokens)).toEqual(fallback ? [] : [1]);
+  });
+});
+
+test("a response with Codex's web_search tool and min_tokens is split", async ({ start }) => {
+  const stack = await start({ connector: "moriio" });
+  const request = requestTo["/v1/responses"]("Hi", { tools: [{ type: "web_search" }], min_tokens: 5 });
+  expect((await stack.ask(request, { path: "/v1/responses" })).status).toBe(200);
+  expect(stack.legs().map(({ body }) => body.min_tokens)).toEqual([undefined, 5]);
+});
+
+test("an SGLang model may have colons in its name, and an adapter after it", async ({ start }) => {
+  const stack = await start({ connector: "sglang", engine: { models: ["s3://bucket/qwen3:8b"] } });
+  const statusOf = async (model) => (await stack.ask(chat("Hi", { model }))).status;
+  const models = [
+    "s3://bucket/qwen3:8b",
+    "s3://bucket/qwen3:8b:sql",
+    "s3://bucket/qwen3",
+    ":".repeat(50_000),
+  ];
+  expect(await Promise.all(models.map(statusOf))).toEqual([200, 200, 404, 404]);
+});
+
+test("a Mooncake bootstrap server on another host is found at remote_host", async ({ own, start }) => {
+  const elsewhere = await own(startEngine({ connector: "mooncake", role: "prefill", host: "127.0.0.2" }));
+  const words = (engine) =>
+    engine.options.role === "prefill"
+      ? [engine.url, elsewhere.words[1], "remote_host=127.0.0.2"]
+      : engine.words;
+  const { proxy } = await start({ connector: "mooncake", words });
+  expect(proxy.log().find(({ msg }) => msg === "engine ids found").ranks[0].engineId).toContain(
+    elsewhere.engineId,
+  );
+});
+
 describe.concurrent("engines", () => {
   test.for(["0.19.0", "0.23.0"])(
     "of MoRIIO on vLLM %s are kept out, and get no leg",

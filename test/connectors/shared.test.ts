@@ -102,6 +102,7 @@ describe.each(testedVariants)("$label", ({ connector, mode, dispatch, refuses })
       expect(validateKvTransferParams(isSglang ? members : params, { ...options, leg })).toEqual({
         valid: true,
         leg,
+        warnings: [],
         problems: [],
       });
     }

@@ -31,13 +31,8 @@ describe("each mistake has its own advice", () => {
     [{ remote_notify_port: true }, "a boolean"],
     [{ remote_notify_port: "tcp://host:5555" }, "an address. Send the port alone: 5555."],
     [{ remote_notify_port: 6301 }, "different from remote_handshake_port"],
-    [{ handshake_port: 1 }, "Rename it to remote_handshake_port"],
-    [{ remoteHost: "h" }, "Rename it to remote_host."],
-    [{ REMOTE_NOTIFY_PORT: 1 }, "Rename it to remote_notify_port"],
-    [{ remote_notfy_port: 1 }, "Rename it to remote_notify_port"],
-    [{ dp_size: 1 }, "Rename it to remote_dp_size."],
-    [{ remote_bootstrap_addr: "http://h:1" }, "belongs to mooncake"],
-    [{ remote_port: 5600 }, "belongs to nixl"],
+    [{ remote_host: undefined, remoteHost: "h" }, "Rename it to remote_host."],
+    [{ remote_host: undefined, remote_bootstrap_addr: "http://h:1" }, "belongs to mooncake"],
     [{ tp_size: "8" }, "without quotes: 8"],
     [{ tp_size: 0 }, "from 1 to 1024"],
     [{ tp_size: 2, remote_tp_size: 4 }, "equal to tp_size"],
@@ -48,6 +43,19 @@ describe("each mistake has its own advice", () => {
     [{ remote_notify_port: 65535, tp_size: 8 }, "8 workers"],
     [{ do_remote_prefill: "false" }, "any string for true"],
   ])("%j", (changes, expected) => expect(advice(changes)).toContain(expected));
+});
+
+test.each([
+  [{ handshake_port: 1 }, "Rename it to remote_handshake_port"],
+  [{ REMOTE_NOTIFY_PORT: 1 }, "Rename it to remote_notify_port"],
+  [{ remote_notfy_port: 1 }, "Rename it to remote_notify_port"],
+  [{ dp_size: 1 }, "Rename it to remote_dp_size."],
+  [{ remote_port: 5600 }, "belongs to nixl"],
+])("%j, which the engine ignores, is a warning", (changes, expected) => {
+  expect(check(changes)).toMatchObject({
+    valid: true,
+    warnings: [{ message: expect.stringContaining(expected) }],
+  });
 });
 
 test.each([

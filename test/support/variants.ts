@@ -36,7 +36,8 @@ export const mixedPools = {
 
 /** The routes that a connector splits. */
 export function pathsOf(connector, mode = "write") {
-  if (connector === "sglang") return ["/v1/chat/completions", "/v1/completions", "/generate"];
+  if (connector === "sglang")
+    return ["/v1/chat/completions", "/v1/completions", "/generate", "/v1/responses", "/v1/messages"];
   const paths = ["/v1/chat/completions", "/v1/completions", "/v1/responses", "/inference/v1/generate"];
   return connector === "moriio" && mode === "write" ? paths : [...paths, "/v1/messages"];
 }

@@ -79,7 +79,7 @@ export const messages: GenerationApi = {
   promptKeys: ["system", "messages"],
   isChat: true,
   read(body) {
-    const values = fields.readFields(body, ["stream", "max_tokens", "stop_sequences"]);
+    const values = fields.readFields(body, ["stream", "max_tokens", "min_tokens", "stop_sequences"]);
     // Read now, so that one past the limits is refused before a release leg needs it.
     hasThinkingBudget(body);
     return {
@@ -93,6 +93,7 @@ export const messages: GenerationApi = {
     if (kind === "answer") return edits;
     // The engine lets a thinking budget exceed the limit on a prefill leg only. Both types give one prompt.
     if (kind === "release" && hasThinkingBudget(body)) edits.thinking = { type: "adaptive" };
-    return Object.assign(edits, { stream: false, max_tokens: 1, stop_sequences: undefined });
+    // An engine that has no min_tokens on this API ignores it.
+    return Object.assign(edits, { stream: false, max_tokens: 1, min_tokens: 1, stop_sequences: undefined });
   },
 };

@@ -13,6 +13,7 @@ const names = [
   "background",
   "previous_response_id",
   "max_output_tokens",
+  "min_tokens",
   "ignore_eos",
   "stop",
   "stop_token_ids",
@@ -41,8 +42,8 @@ export function holderOf(responseId: string): string | undefined {
   return /^resp_[\da-f-]{36,40}_([\w.-]{1,129})$/.exec(responseId)?.[1];
 }
 
-/** The engine runs tools of any other type itself. */
-const callersTools: readonly unknown[] = ["function", "custom", "namespace"];
+/** The engine runs these itself, where it has a tool server. It leaves any other to the caller, or ignores it. */
+const enginesTools: readonly unknown[] = ["web_search_preview", "code_interpreter", "container", "mcp"];
 
 function findUnsplittable(body: BodyIndex, values: fields.Fields): UnsplittableReason | undefined {
   const stateful = (["previous_response_id", "background"] as const).find((name) => values[name]);
@@ -53,7 +54,7 @@ function findUnsplittable(body: BodyIndex, values: fields.Fields): UnsplittableR
   }
   for (const [index, tool] of itemsOf("tools", body.raw("tools")).entries()) {
     const type = tool[0] === 0x7b ? new BodyIndex(tool).value("type") : undefined;
-    if (type !== undefined && !callersTools.includes(type)) {
+    if (enginesTools.includes(type)) {
       return { reason: "built_in_tools", field: `tools[${index}].type`, got: type };
     }
   }
@@ -63,6 +64,7 @@ function findUnsplittable(body: BodyIndex, values: fields.Fields): UnsplittableR
 const oneToken = {
   ...fields.notStreamed,
   max_output_tokens: 1,
+  min_tokens: undefined,
   ignore_eos: true,
   stop: undefined,
   store: false,

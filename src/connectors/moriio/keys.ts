@@ -1,26 +1,25 @@
 // MoRIIO's parameters. `remote_*` always describes the other side.
 
-import { type Problem, problem } from "../../faults/problem.ts";
-import type { ParamRules } from "../connector.ts";
+import type { ParamRules, ReleaseRule } from "../connector.ts";
 import type { TransferMode } from "../deployment.ts";
 import * as kinds from "../params/kinds.ts";
-import type { Params } from "../params/parse.ts";
 import {
+  allOptional,
   decodeFlags,
   eitherFlag,
   type KeyTable,
   optional,
-  pathOf,
   prefillFlags,
   required,
 } from "../params/table.ts";
 
+const host = kinds.hostFrom("VLLM_HOST_IP");
 const transferId = "a new string that both legs share, such as tx-<uuid>";
 const fromReply = "the value in the prefill engine's reply";
 
 function describing(peer: string, need = required): KeyTable {
   return {
-    remote_host: need(kinds.host, `the ${peer} engine's host`),
+    remote_host: need(host, `the ${peer} engine's host`),
     remote_handshake_port: need(kinds.port, `the ${peer} engine's handshake_port (6301 by default)`),
     remote_notify_port: need(kinds.port, `the ${peer} engine's notify_port (61005 by default)`),
     tp_size: optional(kinds.size, `the ${peer} engine's tensor-parallel size`),
@@ -34,9 +33,30 @@ function describing(peer: string, need = required): KeyTable {
   };
 }
 
+const unusedBlocks = optional(kinds.unusedBlockIds, "null");
+const unusedEngineId = optional(kinds.orNull(kinds.id), "null");
+const legKeys = { transfer_id: required(kinds.id, transferId) };
+const addressedPrefill = {
+  ...describing("decode"),
+  ...prefillFlags,
+  ...legKeys,
+  remote_engine_id: { ...unusedEngineId, required: true },
+  remote_block_ids: { ...unusedBlocks, required: true },
+};
+
+/** In read mode a newer prefill engine never dials its peer, and makes up a missing id. */
+const barePrefill = {
+  ...allOptional(addressedPrefill),
+  ...describing("decode", (kind, meaning) => optional(kinds.orNull(kind), meaning)),
+  ...prefillFlags,
+};
+
+export const rulesFor = (mode: TransferMode): ReleaseRule[] =>
+  mode === "read"
+    ? [{ leg: "prefill", holds: "before", behaviour: "moriioBareRead", keys: addressedPrefill }]
+    : [];
+
 export function tablesFor(mode: TransferMode): ParamRules["tables"] & { readonly reply: KeyTable } {
-  const unusedBlocks = optional(kinds.unusedBlockIds, "null");
-  const unusedEngineId = optional(kinds.orNull(kinds.id), "null");
   const heldBlocks =
     mode === "read"
       ? {
@@ -44,16 +64,9 @@ export function tablesFor(mode: TransferMode): ParamRules["tables"] & { readonly
           remote_block_ids: required(kinds.blockIds, fromReply),
         }
       : { remote_engine_id: unusedEngineId, remote_block_ids: unusedBlocks };
-  const legKeys = { transfer_id: required(kinds.id, transferId) };
   const optionalId = { transfer_id: optional(kinds.id, transferId) };
   return {
-    prefill: {
-      ...describing("decode"),
-      ...prefillFlags,
-      ...legKeys,
-      remote_engine_id: { ...unusedEngineId, required: true },
-      remote_block_ids: { ...unusedBlocks, required: true },
-    },
+    prefill: mode === "read" ? barePrefill : addressedPrefill,
     decode: { ...describing("prefill"), ...decodeFlags, ...legKeys, ...heldBlocks },
     reply: { ...describing("prefill", optional), ...decodeFlags, ...optionalId, ...heldBlocks },
     peer: {
@@ -64,70 +77,4 @@ export function tablesFor(mode: TransferMode): ParamRules["tables"] & { readonly
       remote_block_ids: unusedBlocks,
     },
   };
-}
-
-interface Layout {
-  readonly remote_handshake_port?: number | string;
-  readonly remote_notify_port?: number | string;
-  readonly tp_size?: number;
-  readonly remote_tp_size?: number;
-  readonly remote_dp_size?: number;
-  readonly remote_dp_size_local?: number;
-  readonly remote_dp_rank?: number;
-  readonly remote_hosts?: readonly string[];
-}
-
-export function checkLayout(params: Params): Problem[] {
-  const layout = params as Layout;
-  const { remote_dp_size: ranks = 1, remote_dp_rank: rank = 0, remote_hosts: hosts } = layout;
-  const ranksPerNode = layout.remote_dp_size_local || ranks;
-  const tpSize = layout.remote_tp_size ?? layout.tp_size;
-  const problems: Problem[] = [];
-  const report = (key: keyof Layout, expected: string, fix: string) =>
-    problems.push(problem(pathOf(key), layout[key], expected, { fix }));
-
-  if (rank >= ranks) {
-    report(
-      "remote_dp_rank",
-      `below remote_dp_size, ${ranks}`,
-      "Ranks count from 0: lower it, or raise remote_dp_size.",
-    );
-  }
-  if (ranks > 1 && tpSize === undefined) {
-    const fix = "Add the engine's tensor-parallel size: without it every rank resolves to rank 0's port.";
-    report("tp_size", "a size, as remote_dp_size is over 1", fix);
-  }
-  if (layout.tp_size !== undefined && layout.tp_size !== tpSize) {
-    report("remote_tp_size", `equal to tp_size, ${layout.tp_size}`, "Send only one of the two.");
-  }
-  if (ranks % ranksPerNode !== 0) {
-    report(
-      "remote_dp_size_local",
-      `a divisor of remote_dp_size, ${ranks}`,
-      "Set it to the ranks on each node.",
-    );
-  } else if ((hosts?.length ?? 1) * ranksPerNode !== ranks) {
-    const expected = `${ranks / ranksPerNode} host(s), for ${ranks} rank(s) at ${ranksPerNode} per node`;
-    report(
-      "remote_hosts",
-      expected,
-      "List one host per node, so that hosts × remote_dp_size_local = remote_dp_size.",
-    );
-  }
-
-  // Each worker on a node listens on the base port plus its own offset.
-  const workers = ranksPerNode * (tpSize ?? 1);
-  for (const key of ["remote_handshake_port", "remote_notify_port"] as const) {
-    if (Number(layout[key]) + workers > 65536) {
-      report(
-        key,
-        `at most ${65536 - workers}, as ${workers} workers each add an offset`,
-        "Use a lower base port.",
-      );
-    }
-  }
-  if (Number(layout.remote_handshake_port) === Number(layout.remote_notify_port)) {
-    report("remote_notify_port", "different from remote_handshake_port", "Use the engine's notify_port.");
-  }
-  return problems;
 }

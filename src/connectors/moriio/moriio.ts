@@ -4,17 +4,18 @@ import { randomUUID } from "node:crypto";
 import { canonicalHost } from "../../address.ts";
 import { problem } from "../../faults/problem.ts";
 import type { Connector, Handoff } from "../connector.ts";
-import type { TransferMode, VersionFault } from "../deployment.ts";
+import type { TransferMode } from "../deployment.ts";
 import { dividingSizes, equalSizes } from "../deployment.ts";
 import { vllmHostRule } from "../host-rule.ts";
 import { isAbsent, isParams, type Params, parseParams } from "../params/parse.ts";
 import { checkKeys, pathOf } from "../params/table.ts";
-import type { PeerEngine, Peers } from "../peer.ts";
+import type { Peer, PeerEngine, Peers } from "../peer.ts";
 import { countBlocks, endedByLength, invalid, missingParams, wrongFinish } from "../prefill-reply.ts";
+import { does, support } from "../releases.ts";
 import { vllm } from "../server.ts";
 import { unsafeRoute, unsplittableInVllm } from "../unsplittable.ts";
-import { isBefore } from "../versions.ts";
-import { checkLayout, tablesFor } from "./keys.ts";
+import { rulesFor, tablesFor } from "./keys.ts";
+import { checkLayout } from "./layout.ts";
 import { readRequestId } from "./request-id.ts";
 
 const addressKeys = ["remote_host", "remote_handshake_port", "remote_notify_port"] as const;
@@ -48,8 +49,19 @@ function sameValue(key: string, one: unknown, other: unknown): boolean {
   return Number(one) === Number(other);
 }
 
-function disagreements({ settings }: PeerEngine, reply: Params): string[] {
-  const configured = { remote_dp_size: settings.dp_size ?? 1, ...settings };
+/** The rank is on a later node than the one that its engine's settings describe. */
+function isOnLaterNode({ engine, rank }: Peer, reply: Params): boolean {
+  return !engine.settings.remote_hosts && rank >= Number(reply.remote_dp_size_local || Number.NaN);
+}
+
+function disagreements(prefill: Peer, reply: Params): string[] {
+  const { dp_size = 1, ...settings } = prefill.engine.settings;
+  const configured = {
+    ...settings,
+    remote_host: isOnLaterNode(prefill, reply) ? undefined : settings.remote_host,
+    // Under external balancing a server has only its node's share of the ranks.
+    remote_dp_size: dp_size === reply.remote_dp_size_local ? undefined : dp_size,
+  };
   return [...addressKeys, "tp_size" as const, "remote_dp_size" as const]
     .filter((key) => configured[key] !== undefined && reply[key] !== undefined)
     .filter((key) => configured[key] !== reply[key] && !sameValue(key, configured[key], reply[key]))
@@ -66,8 +78,10 @@ function decodeParams({ transferId, prefill, decode }: Peers, reply: Params): Pa
     do_remote_decode: false,
     transfer_id: transferId,
     ...addressOf(prefill.engine, reply),
+    ...(isOnLaterNode(prefill, reply) && reply.remote_host ? { remote_host: reply.remote_host } : {}),
     ...sizesOf(prefill.engine, reply),
-    remote_dp_rank: prefill.rank,
+    // The header counts one server's ranks, and the engines count the whole group's.
+    remote_dp_rank: reply.remote_dp_rank ?? prefill.rank,
     is_request_leader: needsLeader ? true : undefined,
   };
 }
@@ -77,18 +91,10 @@ function decodeTpSize({ prefill, decode }: Peers): unknown {
   return decode.engine.settings.tp_size ?? prefill.reported?.tp_size ?? prefill.engine.settings.tp_size;
 }
 
-/** Before 0.27 a missing size counts as 1, and every worker then writes to its peer's first. */
+/** An older engine takes a missing size for 1, and every worker then writes to its peer's first. */
 function lacksTpSize(peers: Peers): boolean {
-  const { version } = peers.prefill.engine;
-  return version !== undefined && isBefore(version, [0, 27]) && decodeTpSize(peers) === undefined;
+  return !does("moriioEqualSizes", peers.prefill.engine.version) && decodeTpSize(peers) === undefined;
 }
-
-const crashesOnPlainId: VersionFault = {
-  isFatal: true,
-  cause:
-    "before vLLM 0.24, MoRIIO does not read its peer's address from these keys, and a leg kills the engine",
-  fix: "Run vLLM 0.24 or later.",
-};
 
 function prefillParams(peers: Peers): Params {
   const { transferId, decode } = peers;
@@ -116,15 +122,14 @@ export function moriio(mode: TransferMode): Connector {
   function checkReply(peers: Peers, reply: Params, promptTokens: number | undefined): Handoff {
     const problems = checkKeys(replyKeys, reply);
     if (problems.length > 0) return invalid(...problems);
-    for (const [key, sent] of [
-      ["transfer_id", peers.transferId],
-      ["remote_dp_rank", peers.prefill.rank],
-    ] as const) {
-      if (reply[key] === undefined || reply[key] === sent) continue;
+    if (reply.transfer_id !== undefined && reply.transfer_id !== peers.transferId) {
       const fix = "Point --prefill at the engine itself, not at a balancer or a cache in front of it.";
-      problems.push(problem(pathOf(key), reply[key], `the prefill leg's, ${sent}`, { fix }));
+      problems.push(
+        problem(pathOf("transfer_id"), reply.transfer_id, `the prefill leg's, ${peers.transferId}`, { fix }),
+      );
     }
-    problems.push(...checkLayout(decodeParams(peers, reply)));
+    // No engine reports a rank outside its own group, so the reply is held to the stricter mode's rules.
+    problems.push(...checkLayout(decodeParams(peers, reply), "read", "decode").problems);
     if (problems.length > 0) return invalid(...problems);
     const reported = Object.fromEntries([...addressKeys, "tp_size"].map((key) => [key, reply[key]]));
     if (mode === "write" && lacksTpSize(peers) && Number(reply.tp_size) > 1) {
@@ -143,7 +148,7 @@ export function moriio(mode: TransferMode): Connector {
       params: (final) => decodeParams(final, reply),
       reported,
       blocks: countBlocks(reply, promptTokens),
-      warnings: disagreements(peers.prefill.engine, reply),
+      warnings: disagreements(peers.prefill, reply),
     };
   }
 
@@ -152,13 +157,15 @@ export function moriio(mode: TransferMode): Connector {
     server: vllm,
     params: {
       tables,
+      byRelease: rulesFor(mode),
       knownKeys: Object.keys(tables.prefill),
       malformedExample: {
         remote_host: "127.0.0.1:6301",
         remote_handshake_port: "tcp://host:5555",
         notify_port: 61005,
       },
-      crossCheck: checkLayout,
+      crossCheck: (params, leg) => checkLayout(params, mode, leg).problems,
+      doubts: (params, leg) => checkLayout(params, mode, leg).warnings,
       readRequestId,
       isNamedBy(params, { engine, rank, reported }) {
         const address = addressOf(engine, reported);
@@ -171,10 +178,9 @@ export function moriio(mode: TransferMode): Connector {
       prefillParams,
       concurrentParams: mode === "write" ? concurrentParams : undefined,
       handoff(peers, reply) {
-        if (!endedByLength(reply)) return invalid(wrongFinish(reply));
         const params = parseParams(reply.params);
-        if (!isParams(params) || isAbsent(params)) return invalid(missingParams(params, "MoRIIOConnector"));
-        return checkReply(peers, params, reply.promptTokens);
+        if (isParams(params) && !isAbsent(params)) return checkReply(peers, params, reply.promptTokens);
+        return invalid(endedByLength(reply) ? missingParams(params, "MoRIIOConnector") : wrongFinish(reply));
       },
     },
     kv: {
@@ -183,17 +189,19 @@ export function moriio(mode: TransferMode): Connector {
       receiver: mode === "write" ? "named" : "any",
       onFailure: mode === "read" ? "freeze" : "hang",
       servesAlone: false,
+      servesAloneWith: mode === "write" ? "moriioPlainWrite" : "moriioPlainRead",
       // Writes are queued from blocks that an early stop frees.
-      unsplittable: (api, request) =>
-        mode === "write" && api.lengthFinish === "unsure"
+      unsplittable: (api, request, enginesDo) =>
+        mode === "write" && api.lengthFinish === "unsure" && !enginesDo("messagesMinTokens")
           ? unsafeRoute(api)
-          : unsplittableInVllm(api, request),
+          : unsplittableInVllm(api, request, enginesDo),
     },
     deployment: {
       classes: ["MoRIIOConnector"],
       mode,
       settingKeys: [...addressKeys, "remote_hosts", "tp_size", "dp_size", "dp_size_local"],
-      holdSetting: "defer_timeout",
+      releases: support.moriio,
+      holdSettings: ["defer_timeout"],
       host: { ...vllmHostRule, takesHostIp: true, ipv6Fault: "connector_lacks_ipv6" },
       agreement: { tpSize: dividingSizes, blockSize: equalSizes },
       linkFault: "moriio_handshake_failed",
@@ -204,7 +212,6 @@ export function moriio(mode: TransferMode): Connector {
         loopback: "Set remote_host for it here, and VLLM_HOST_IP on its host.",
       },
       advertised: ({ engine, reported }) => Object.assign(addressOf(engine, reported), sizesOf(engine)),
-      checkVersion: (version) => (isBefore(version, [0, 24]) ? crashesOnPlainId : undefined),
     },
   };
 }

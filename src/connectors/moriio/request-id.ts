@@ -5,7 +5,8 @@ import { z } from "zod";
 import { type Problem, problem } from "../../faults/problem.ts";
 import { host, port, zmqAddressParts } from "../params/kinds.ts";
 import type { Params } from "../params/parse.ts";
-import type { Role } from "../peer.ts";
+import type { Role, Version } from "../peer.ts";
+import { does, firstWith } from "../releases.ts";
 
 // The engine's own patterns. Each side reads the other's address.
 const peerAddress: Record<Role, RegExp> = {
@@ -25,9 +26,17 @@ const form =
 export function readRequestId(
   requestId = "",
   leg: Role | undefined,
+  version: Version,
 ): { problems: Problem[]; embedded?: Params } {
   const address = peerAddress[leg ?? "decode"].exec(requestId)?.[1];
   if (address === undefined) {
+    if (!does("moriioKeys", version)) {
+      const advice = {
+        is: `and before ${firstWith("moriioKeys")} the engine finds its peer nowhere else`,
+        fix: `Upgrade the engine, or write the id as ${form}.`,
+      };
+      return { problems: [problem("request_id", requestId, "an id with both addresses", advice)] };
+    }
     if (!/___(prefill|decode)_addr_/.test(requestId)) return { problems: [] };
     const advice = {
       is: "in which the engine cannot find its peer",

@@ -33,13 +33,13 @@ const hostSchema = z.union([
   z.string().regex(/^(?=.{1,253}$)(?![\d.]+$)(?!(None|null|undefined)$)\w[\w-]*(\.\w[\w-]*)*\.?$/),
 ]);
 
-function adviseHost(value: unknown): Advice | undefined {
+function adviseHost(value: unknown, setting?: string): Advice | undefined {
   const text = shortText(value);
   if (text === undefined) return undefined;
   const reachable = "the address at which the other engine reaches this one";
   if (text.trim() === "") return { is: "empty", fix: `Send ${reachable}.` };
   if (isWildcard(text)) {
-    const fix = `Send ${reachable}; an engine advertises its VLLM_HOST_IP.`;
+    const fix = `Send ${reachable}${setting ? `; an engine advertises its ${setting}` : ""}.`;
     return { is: "a wildcard, which can be listened on but not dialled", fix };
   }
   const parts = zmqAddressParts(text);
@@ -68,8 +68,14 @@ function adviseHost(value: unknown): Advice | undefined {
 export const host: Kind = {
   schema: hostSchema,
   expected: "a host name or IP address, with no scheme, port or brackets",
-  advise: adviseHost,
+  advise: (value) => adviseHost(value),
 };
+
+/** A host that an engine takes from this setting of its own. */
+export const hostFrom = (setting: string): Kind => ({
+  ...host,
+  advise: (value) => adviseHost(value, setting),
+});
 
 export const hosts: Kind = {
   schema: z.array(hostSchema).min(1).max(1024),

@@ -6,9 +6,9 @@ import { distance } from "fastest-levenshtein";
 const telltaleKeys: Readonly<Record<string, readonly string[]>> = {
   mooncake: ["remote_bootstrap_addr"],
   moriio: ["remote_handshake_port", "remote_notify_port", "remote_hosts"],
-  nixl: ["remote_port", "remote_request_id"],
-  "mooncake or moriio": ["transfer_id"],
-  "moriio or nixl": ["remote_host", "remote_block_ids"],
+  "nixl or ascend": ["remote_port", "remote_request_id"],
+  "mooncake, moriio or nixl-push": ["transfer_id"],
+  "moriio, nixl or ascend": ["remote_host", "remote_block_ids"],
   "ascend-layerwise": ["metaserver"],
   sglang: ["bootstrap_host", "bootstrap_port", "bootstrap_room"],
 };

@@ -80,18 +80,32 @@ function advise({ kind, required, meaning }: Key, value: unknown) {
   return kind.advise?.(value) ?? { fix };
 }
 
+/** The engine cannot use parameters with a problem. It ignores, or gets past, what a warning names. */
+export interface Verdict {
+  readonly problems: readonly Problem[];
+  readonly warnings: readonly Problem[];
+}
+
 /**
- * Checks parameters that a person wrote, so also looks for misnamed keys and for another connector's.
- * Other unknown keys pass: engines add keys with each release, and MultiConnector merges in its children's.
+ * Checks parameters that a person wrote, so also looks for misnamed keys and for another connector's. The engine
+ * ignores those, so each is a problem only where it explains a missing key. Other unknown keys pass: engines add
+ * keys with each release, and MultiConnector merges in its children's.
  */
-export function checkWritten(connector: string, table: KeyTable, known: readonly string[], params: unknown) {
+export function checkWritten(
+  connector: string,
+  table: KeyTable,
+  known: readonly string[],
+  params: unknown,
+): Verdict {
   if (!isParams(params)) {
     const isEncoded = typeof params === "string" && params.trimStart().startsWith("{");
     const fix = isEncoded ? "Send the object itself, not its JSON in a string." : "Send an object.";
-    return [problem("kv_transfer_params", params, "a JSON object", { fix })];
+    return { problems: [problem("kv_transfer_params", params, "a JSON object", { fix })], warnings: [] };
   }
+  const needed = Object.keys(table).filter((name) => table[name]?.required);
+  const missing = needed.filter((name) => params[name] === undefined);
   const misnamed = new Map<string, string>();
-  const strays: Problem[] = [];
+  const [strays, warnings]: [Problem[], Problem[]] = [[], []];
   for (const [written, value] of Object.entries(params)) {
     if (known.includes(written) || value === undefined) continue;
     const owner = connectorOwning(written);
@@ -99,15 +113,16 @@ export function checkWritten(connector: string, table: KeyTable, known: readonly
     if (intended) {
       misnamed.set(intended, shorten(written, 64));
       const advice = { is: "under a name that the engine ignores", fix: `Rename it to ${intended}.` };
-      strays.push(problem(pathOf(written), value, `the key ${intended}`, advice));
+      const found = problem(pathOf(written), value, `the key ${intended}`, advice);
+      (missing.includes(intended) ? strays : warnings).push(found);
     } else if (owner && value !== null) {
-      const needed = Object.keys(table).filter((name) => table[name]?.required);
-      const fix = `Remove it: ${connector} takes ${needed.join(", ")}. If the engines run ${owner}, change the connector.`;
+      const fix = `Remove it: ${connector} takes ${needed.join(", ") || "no keys"}. If the engines run ${owner}, change the connector.`;
       const advice = { is: `but that key belongs to ${owner}`, fix };
-      strays.push(problem(pathOf(written), value, `a key of ${connector}`, advice));
+      const found = problem(pathOf(written), value, `a key of ${connector}`, advice);
+      (missing.length > 0 ? strays : warnings).push(found);
     }
   }
-  return [...checkKeys(table, params, misnamed), ...strays];
+  return { problems: [...checkKeys(table, params, misnamed), ...strays], warnings };
 }
 
 export function toJsonSchema(table: KeyTable): Record<string, unknown> {

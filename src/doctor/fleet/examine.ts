@@ -2,6 +2,7 @@
 
 import { atMost } from "../../clock.ts";
 import { hostsIn } from "../../connectors/advertised.ts";
+import { faultOf } from "../../connectors/releases.ts";
 import { parseVersion } from "../../connectors/versions.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import type { Pool } from "../../pool/pool.ts";
@@ -102,7 +103,8 @@ function engineFindings(
   const mistakes = report ? mistakesInIdentity(connector, engine, report) : [];
   if (mistakes.length > 0) return mistakes;
   const version = parseVersion(report?.version);
-  const fault = version && connector.deployment.checkVersion?.(version);
+  const { releases } = connector.deployment;
+  const fault = version && releases && faultOf(releases, version);
   const known = fault && {
     ...finding("version_fault", { version: report?.version }, about(fault.cause)),
     severity: fault.isFatal ? ("error" as const) : ("warning" as const),

@@ -1,8 +1,9 @@
 // What an engine says about itself, at `/version`, `/server_info` and `/metrics`.
 
 import { z } from "zod";
+import { does } from "../../connectors/releases.ts";
 import { readServerInfo, type ServerInfo } from "../../connectors/server-info.ts";
-import { isBefore, parseVersion } from "../../connectors/versions.ts";
+import { parseVersion } from "../../connectors/versions.ts";
 import { exactly } from "../../fleet/block-size.ts";
 import type { Engine } from "../../fleet/engine.ts";
 import { EngineMetrics } from "../../fleet/engine-metrics.ts";
@@ -16,12 +17,10 @@ export interface SelfReport extends ServerInfo {
 /** vLLM's first answer at `/server_info` waits for `collect_env`, which lists every installed package. */
 const collectingEnvironmentMs = 20_000;
 
-/** The label is stale on vLLM 0.18 to 0.22. Builds that cannot be dated show the fix by another label. */
+/** Builds that cannot be dated show by another label that theirs is sound. */
 function isLabelSound(version: string | undefined, labels: Readonly<Record<string, unknown>>): boolean {
   const numbers = parseVersion(version);
-  return numbers
-    ? isBefore(numbers, [0, 18]) || !isBefore(numbers, [0, 23])
-    : "kv_cache_size_tokens" in labels;
+  return numbers ? !does("staleBlockLabel", numbers) : "kv_cache_size_tokens" in labels;
 }
 
 /** Also notes the block size and the hold that the engine states, and whether it pins its answers. */

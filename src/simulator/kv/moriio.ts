@@ -4,7 +4,18 @@ import { randomInt } from "node:crypto";
 import type { Job } from "../job.ts";
 import type { Json } from "../model.ts";
 import { emptyKv } from "../model.ts";
-import { crashIf, hang, isOlder, type KvSide, paramsOf, type Site, tell, truthy, unawaited } from "./side.ts";
+import {
+  crashIf,
+  hang,
+  isFrom,
+  isOlder,
+  type KvSide,
+  paramsOf,
+  type Site,
+  tell,
+  truthy,
+  unawaited,
+} from "./side.ts";
 
 interface Address {
   readonly host: string;
@@ -46,6 +57,7 @@ export function moriioSide(
   // Memory that was registered before a restart cannot be read at all, so each run has its own block ids.
   const firstBlock = randomInt(1e9);
   let nextBlock = firstBlock;
+  const ignoresPeer = mode === "read" && isFrom(version, 31);
   const keyOf = (params: Json) => `${params.remote_dp_rank ?? 0} ${params.transfer_id}`;
 
   function free(key: string): void {
@@ -104,13 +116,14 @@ export function moriioSide(
     async obtain(job) {
       if (!truthy(job.params)) {
         crashIf(role === "prefill" && mode === "write", "KeyError: a request without params");
-        if (role === "prefill") return job.prompt.kv;
+        if (role === "prefill" || isFrom(version, mode === "write" ? 32 : 33)) return job.prompt.kv;
         return mode === "write" ? hang() : emptyKv;
       }
       crashIf(
         isOlder(version, 24) && !job.id.includes("___decode_addr_"),
         "ValueError: Cannot parse peer zmq_address from request_id",
       );
+      if (role === "prefill" && ignoresPeer) return job.prompt.kv;
       const peer = peerOf(job, role);
       if (role === "prefill") {
         crashIf(
@@ -126,15 +139,16 @@ export function moriioSide(
     finish(job) {
       const { params, rank, prompt } = job;
       if (!truthy(params?.do_remote_decode) || !job.endsByLength) return null;
-      const key = keyOf({ ...params, remote_dp_rank: rank });
+      const transferId = params.transfer_id ?? `sidecar-${job.id}`;
+      const key = keyOf({ transfer_id: transferId, remote_dp_rank: rank });
       pinned.set(key, prompt.kv);
-      decodeEngines.set(key, peerOf(job, role));
+      if (!ignoresPeer) decodeEngines.set(key, peerOf(job, role));
       blocks.set(key, nextBlock);
       if (readyEarly.delete(key)) unawaited(write(key));
       return {
         do_remote_prefill: true,
         do_remote_decode: false,
-        transfer_id: params.transfer_id,
+        transfer_id: transferId,
         remote_block_ids: [
           Array.from({ length: Math.max(1, Math.ceil(prompt.tokens / blockSize)) }, () => nextBlock++),
         ],

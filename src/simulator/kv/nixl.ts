@@ -2,19 +2,30 @@
 
 import type { Job } from "../job.ts";
 import { emptyKv } from "../model.ts";
-import { crashIf, hang, isOlder, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
-
-const addressKeys = ["remote_engine_id", "remote_request_id", "remote_host", "remote_port"];
+import { crashIf, hang, isFrom, isOlder, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
 
 export function nixlSide(site: Site, mode: "pull" | "push"): KvSide {
   const { advertisedHost, ports, engineId, pinned, blockSize } = site;
   let nextBlock = 1;
-  // A push finds its blocks by the request's own id.
-  const read = ({ id, params }: Job, isHeartbeat = false) =>
-    tell(params.remote_host, params.remote_port, {
+  const namesRequests = !isOlder(site.version, 13);
+  const groupsBlocks = !isOlder(site.version, 18);
+  const pairsById = mode === "push" && isFrom(site.version, 36);
+  const addressKeys = [
+    "remote_engine_id",
+    "remote_host",
+    "remote_port",
+    ...(namesRequests ? ["remote_request_id"] : []),
+  ];
+  /** What the KV is kept under, where the reply does not name it. */
+  function sharedKey({ id, params }: Job): string | undefined {
+    if (pairsById) return params.transfer_id;
+    return mode === "push" || !namesRequests ? id : undefined;
+  }
+  const read = (job: Job, isHeartbeat = false) =>
+    tell(job.params.remote_host, job.params.remote_port, {
       isHeartbeat,
-      engine: params.remote_engine_id,
-      request: mode === "push" ? id : params.remote_request_id,
+      engine: job.params.remote_engine_id,
+      request: sharedKey(job) ?? job.params.remote_request_id,
     });
 
   return {
@@ -33,7 +44,7 @@ export function nixlSide(site: Site, mode: "pull" | "push"): KvSide {
 
     async obtain(job) {
       const params = paramsOf(job);
-      if (!truthy(params.do_remote_prefill)) return job.prompt.kv;
+      if (!truthy(params.do_remote_prefill) || (pairsById && !params.transfer_id)) return job.prompt.kv;
       if (mode === "push") {
         crashIf(![...addressKeys, "tp_size"].every((key) => key in params), "KeyError: a push's address");
         const kv = (await read(job))?.kv;
@@ -42,8 +53,10 @@ export function nixlSide(site: Site, mode: "pull" | "push"): KvSide {
       crashIf(!truthy(params.remote_block_ids), "assertion: no remote_block_ids");
       if (!addressKeys.every((key) => key in params)) return hang();
       crashIf(
-        !truthy(params.remote_block_ids[0]) || !Array.isArray(params.remote_block_ids[0]),
-        "flat or short block ids",
+        groupsBlocks
+          ? !truthy(params.remote_block_ids[0]) || !Array.isArray(params.remote_block_ids[0])
+          : Array.isArray(params.remote_block_ids[0]),
+        "block ids of the wrong shape",
       );
       const blocksOf = (tokens: number) => Math.ceil(tokens / blockSize);
       crashIf(
@@ -54,19 +67,23 @@ export function nixlSide(site: Site, mode: "pull" | "push"): KvSide {
       return kv && job.choices > 1 ? emptyKv : kv;
     },
 
-    finish({ id, params, prompt }) {
+    finish(job) {
+      const { id, params, prompt } = job;
       const isPrefill = truthy(params?.do_remote_decode);
       if (!isPrefill && !(site.isBidirectional && truthy(params))) return null;
+      if (pairsById && !params.transfer_id) return null;
       const requestId = `${id}-${nextBlock.toString(16).padStart(8, "0")}`;
-      pinned.set(mode === "push" ? id : requestId, prompt.kv);
+      pinned.set(sharedKey(job) ?? requestId, prompt.kv);
+      const blocks = Array.from(
+        { length: Math.max(1, Math.ceil(prompt.tokens / blockSize)) },
+        () => nextBlock++,
+      );
       return {
         do_remote_prefill: isPrefill,
         do_remote_decode: !isPrefill,
-        remote_block_ids: [
-          Array.from({ length: Math.max(1, Math.ceil(prompt.tokens / blockSize)) }, () => nextBlock++),
-        ],
+        remote_block_ids: groupsBlocks ? [blocks] : blocks,
         remote_engine_id: engineId,
-        remote_request_id: requestId,
+        remote_request_id: namesRequests ? requestId : undefined,
         remote_host: advertisedHost,
         remote_port: ports.sideChannel,
         tp_size: 1,

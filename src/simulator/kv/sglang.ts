@@ -11,7 +11,11 @@ function roomsOf({ body, choices }: Job): unknown[] {
   return Array.isArray(room) ? room : Array.from({ length: choices }, (_, index) => room + index);
 }
 
-export function sglangSide({ role, ranks }: Site): KvSide {
+/** The patch of SGLang 0.5 from which these APIs keep a request's room. */
+const firstPatches: Partial<Record<Job["api"], number>> = { responses: 20, messages: 22 };
+
+export function sglangSide({ role, ranks, version }: Site): KvSide {
+  const patch = Number(/^0\.5\.(\d+)/.exec(version ?? "")?.[1]);
   const announced = new Mailbox();
   const sent = new Mailbox();
 
@@ -39,7 +43,7 @@ export function sglangSide({ role, ranks }: Site): KvSide {
     refusal(job) {
       const rooms = roomsOf(job);
       const message = [
-        typeof (job.body.bootstrap_room ?? undefined) === "undefined" &&
+        ((job.body.bootstrap_room ?? null) === null || patch < (firstPatches[job.api] ?? 0)) &&
           "Disaggregated request received without bootstrap room id",
         rooms.length !== job.choices && "bootstrap_room must have one entry for each prompt",
         role === "prefill" &&

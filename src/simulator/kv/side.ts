@@ -52,6 +52,10 @@ export interface KvSide {
 export const isOlder = (version: string | undefined, minor: number) =>
   Number(/^0\.(\d+)\./.exec(version ?? "")?.[1]) < minor;
 
+/** Whether a version is known, and no older than vLLM 0.`minor`. */
+export const isFrom = (version: string | undefined, minor: number) =>
+  Number(/^0\.(\d+)\./.exec(version ?? "")?.[1]) >= minor;
+
 export const hang = <Result>(): Promise<Result> => new Promise(() => {});
 
 /** As in an engine's helper threads, a failure ends only that work. */

@@ -1,4 +1,4 @@
-// Reads an engine's entry from its pod.
+// Reads engines' entries from their pod.
 
 import { z } from "zod";
 import { hostAndPort } from "../../../address.ts";
@@ -35,6 +35,23 @@ export type Pod = z.infer<typeof podSchema>;
 const prefix = "pd-proxy/";
 const vllmPort = 8000;
 const longestName = 64;
+
+/** A pod may run one server for each data-parallel rank, on a range of ports such as 8000-8007. */
+export function listingsOf(pod: Pod, role: EngineRole, defaultName: string): Listing[] {
+  const { annotations } = pod.metadata;
+  const [first = 0, last = 0] =
+    /^(\d+)-(\d+)$/
+      .exec(annotations?.[`${prefix}port`] ?? "")
+      ?.slice(1)
+      .map(Number) ?? [];
+  if (last <= first || last - first >= kinds.maxSize) return [listingOf(pod, role, defaultName) ?? []].flat();
+  const { [`${prefix}name`]: name = defaultName, ...others } = annotations ?? {};
+  return Array.from({ length: last - first + 1 }, (_, offset) => first + offset).flatMap((port) => {
+    const metadata = { ...pod.metadata, annotations: { ...others, [`${prefix}port`]: String(port) } };
+    const listing = listingOf({ ...pod, metadata }, role, `${name}-${port}`);
+    return listing ? { ...listing, id: `${listing.id} ${port}` } : [];
+  });
+}
 
 /** Undefined for a pod that has no address yet, or whose address may already be another's. */
 export function listingOf(pod: Pod, role: EngineRole, defaultName: string): Listing | undefined {
