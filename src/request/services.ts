@@ -2,7 +2,7 @@
 
 import type { ByteBudget } from "../api/byte-budget.ts";
 import type { Clock } from "../clock.ts";
-import type { Admission } from "../placement/admission.ts";
+import type { Admitter } from "../placement/admission.ts";
 import type { RetryBudget } from "../placement/retry-budget.ts";
 import type { Balancer } from "../pool/balancer.ts";
 import type { Callbacks } from "../pool/callbacks.ts";
@@ -31,7 +31,7 @@ export interface Services {
   readonly pools: readonly Pool[];
   readonly balancer: Balancer;
   readonly callbacks: Callbacks;
-  readonly admission: Admission;
+  readonly admission: Admitter;
   readonly retryBudget: RetryBudget;
   readonly watchdog: Watchdog;
   readonly deadlines: Deadlines;
@@ -43,3 +43,6 @@ export interface Services {
   /** Absent unless the environment asks for spans. */
   readonly tracing?: Tracing | undefined;
 }
+
+/** A guard stands in front of one engine, and has no other pool. */
+export const isGuard = ({ pools }: Services): boolean => pools[0]?.options.isGuard === true;

@@ -6,6 +6,7 @@ import { diagnose } from "../../faults/diagnoses.ts";
 import { Fault } from "../../faults/fault.ts";
 import { problem, shorten } from "../../faults/problem.ts";
 import { sizeAsJson } from "../../fleet/block-size.ts";
+import type { Drains } from "../../fleet/discovery/drains.ts";
 import { identityOfListing, type ListSource } from "../../fleet/discovery/list.ts";
 import { identityOf } from "../../fleet/discovery/merge.ts";
 import type { Listing } from "../../fleet/discovery/source.ts";
@@ -17,8 +18,10 @@ import type { Pool } from "../../pool/pool.ts";
 
 export interface EngineRoutesOptions {
   readonly pools: readonly Pool[];
-  /** The two lists that the API may edit. It adds only to its own. A pool that is leaving has none. */
-  listsOf(pool: Pool): { readonly admin: ListSource; readonly config: ListSource } | undefined;
+  /** The lists that the API may edit. It adds only to its own. A pool that is leaving has none. */
+  listsOf(
+    pool: Pool,
+  ): { readonly admin: ListSource; readonly config: ListSource; readonly drains: Drains } | undefined;
 }
 
 type ByPool = { Querystring: { pool?: unknown } };
@@ -63,7 +66,7 @@ export function describeEngine({ name: pool, fleet, connector }: Pool, engine: E
     draining: engine.health.isDraining,
     leaving: isLeaving,
     idle: engine.isIdle,
-    load: engine.claims.legs,
+    load: engine.load,
     settings,
     block_size: sizeAsJson(engine.blockSize),
     advertised: ranks[0] && connector.deployment.advertised(ranks[0], role),
