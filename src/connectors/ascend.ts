@@ -82,6 +82,14 @@ export const ascend: Connector = {
       decode: decodeKeys,
       peer: { ...allOptional(decodeKeys), ...addressOf("prefill"), ...eitherFlag },
     },
+    byRelease: [
+      {
+        leg: "decode",
+        holds: "from",
+        behaviour: "ascendRequestIds",
+        keys: { remote_request_id: required(id, fromReply) },
+      },
+    ],
     knownKeys: [
       ...Object.keys(decodeKeys),
       "remote_multi_nodes_meta_mapping",
@@ -164,6 +172,7 @@ export const ascendLayerwise: Connector = {
   server: ascend.server,
   params: {
     ...ascend.params,
+    byRelease: undefined,
     tables: {
       prefill: callbackKeys,
       decode: {

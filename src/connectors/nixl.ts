@@ -4,18 +4,8 @@
 import { problem } from "../faults/problem.ts";
 import type { Connector, HoldTerms, ReleaseRule } from "./connector.ts";
 import { dividingSizes } from "./deployment.ts";
-import { checkRelease } from "./params/by-release.ts";
-import {
-  blockIds,
-  groupedBlockIds,
-  hostFrom,
-  id,
-  integer,
-  orNull,
-  port,
-  size,
-  unusedBlockIds,
-} from "./params/kinds.ts";
+import { blockIdRules, checkRelease } from "./params/by-release.ts";
+import { blockIds, hostFrom, id, integer, orNull, port, size, unusedBlockIds } from "./params/kinds.ts";
 import { isParams } from "./params/parse.ts";
 import {
   allOptional,
@@ -64,12 +54,7 @@ const byRelease: readonly ReleaseRule[] = [
     behaviour: "nixlRequestIds",
     keys: { remote_request_id: required(id, fromReply) },
   },
-  {
-    leg: "decode",
-    holds: "from",
-    behaviour: "nixlGroups",
-    keys: { remote_block_ids: required(groupedBlockIds, fromReply) },
-  },
+  ...blockIdRules("nixlGroups"),
 ];
 
 function hold(version: Version): HoldTerms {

@@ -30,6 +30,7 @@ export const behaviours = {
   nixlLongHold: since("vLLM", [0, 11], true, "NIXL keeps unfetched KV for 480 s, and not 120 s"),
   nixlRequestIds: since("vLLM", [0, 13], true, "A NIXL decode leg needs `remote_request_id`"),
   nixlGroups: since("vLLM", [0, 18], true, "NIXL's `remote_block_ids` has one array per KV cache group"),
+  ascendRequestIds: since("vLLM", [0, 18], true, "An Ascend decode leg needs `remote_request_id`"),
   staleBlockLabel: {
     ...since("vLLM", [0, 18], false, "`block_size` in `vllm:cache_config_info` may be stale"),
     before: [0, 23],
@@ -44,6 +45,7 @@ export const behaviours = {
     "MoRIIO takes a missing `tp_size` for its own, and not for 1",
   ),
   refusesStopIds: since("vLLM", [0, 29], false, "A stop id outside the vocabulary is refused"),
+  moriioGroups: since("vLLM", [0, 30], true, "MoRIIO's `remote_block_ids` has one array per KV cache group"),
   moriioBareRead: since("vLLM", [0, 31], false, "A MoRIIO prefill leg in read mode needs no address or id"),
   mooncakeClosing: since(
     "vLLM",

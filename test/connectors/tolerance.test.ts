@@ -26,7 +26,14 @@ describe("what only some releases can use", () => {
 
   test.for([
     ["nixl", { ...decode, remote_block_ids: [1, 2] }, "remote_block_ids", "0.17.1", "0.18.0"],
-    ["nixl", { ...decode, remote_request_id: undefined }, "remote_request_id", "0.12.0", "0.13.0"],
+    ["moriio", { ...soundLegs.moriio.decode, remote_block_ids: [1] }, "remote_block_ids", "0.29.0", "0.30.0"],
+    [
+      "nixl",
+      { ...decode, remote_block_ids: [1], remote_request_id: undefined },
+      "remote_request_id",
+      "0.12.0",
+      "0.13.0",
+    ],
     ["moriio", bare, "remote_host", "0.31.0", "0.30.0"],
   ])("%s: %j passes on one, fails on the next, and is a warning on an unknown one", (row) => {
     const [connector, params, key, usableOn, unusableOn] = row;
@@ -36,7 +43,7 @@ describe("what only some releases can use", () => {
     };
     expect(on(usableOn)).toEqual([[], []]);
     expect(on(unusableOn)).toEqual([[key], []]);
-    expect(on(undefined)).toEqual([[], [key]]);
+    expect(on(undefined)).toEqual([[], expect.arrayContaining([key])]);
   });
 
   test("MoRIIO's keys alone are refused for a release that reads only the request id", () => {

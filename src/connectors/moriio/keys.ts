@@ -2,6 +2,7 @@
 
 import type { ParamRules, ReleaseRule } from "../connector.ts";
 import type { TransferMode } from "../deployment.ts";
+import { blockIdRules } from "../params/by-release.ts";
 import * as kinds from "../params/kinds.ts";
 import {
   allOptional,
@@ -53,7 +54,10 @@ const barePrefill = {
 
 export const rulesFor = (mode: TransferMode): ReleaseRule[] =>
   mode === "read"
-    ? [{ leg: "prefill", holds: "before", behaviour: "moriioBareRead", keys: addressedPrefill }]
+    ? [
+        { leg: "prefill", holds: "before", behaviour: "moriioBareRead", keys: addressedPrefill },
+        ...blockIdRules("moriioGroups"),
+      ]
     : [];
 
 export function tablesFor(mode: TransferMode): ParamRules["tables"] & { readonly reply: KeyTable } {

@@ -180,8 +180,13 @@ export const groupedBlockIds: Kind = {
   },
 };
 
+export const flatBlockIds: Kind = {
+  schema: blockIdList.min(1),
+  expected: "a flat array of block ids, holding at least one",
+};
+
 export const blockIds: Kind = {
-  schema: z.union([blockIdList.min(1), groupedBlockIds.schema]),
+  schema: z.union([flatBlockIds.schema, groupedBlockIds.schema]),
   expected: "an array of block ids, flat or nested, holding at least one id",
 };
 

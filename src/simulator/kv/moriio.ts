@@ -87,6 +87,10 @@ export function moriioSide(
 
   async function read({ params }: Job, prefill: Address): Promise<string> {
     if (!("remote_engine_id" in params) || !truthy(params.remote_block_ids)) return emptyKv;
+    crashIf(
+      Array.isArray(params.remote_block_ids[0]) === isOlder(version, 30),
+      "block ids of the wrong shape",
+    );
     const block = [params.remote_block_ids].flat(2)[0];
     const kv = (await tell(prefill.host, prefill.handshake, { read: keyOf(params), block }))?.kv;
     if (!kv) return hang();
@@ -144,14 +148,16 @@ export function moriioSide(
       pinned.set(key, prompt.kv);
       if (!ignoresPeer) decodeEngines.set(key, peerOf(job, role));
       blocks.set(key, nextBlock);
+      const ids = Array.from(
+        { length: Math.max(1, Math.ceil(prompt.tokens / blockSize)) },
+        () => nextBlock++,
+      );
       if (readyEarly.delete(key)) unawaited(write(key));
       return {
         do_remote_prefill: true,
         do_remote_decode: false,
         transfer_id: transferId,
-        remote_block_ids: [
-          Array.from({ length: Math.max(1, Math.ceil(prompt.tokens / blockSize)) }, () => nextBlock++),
-        ],
+        remote_block_ids: isOlder(version, 30) ? ids : [ids],
         remote_engine_id: `${host}:${ports.handshake}`,
         remote_host: host,
         remote_handshake_port: String(ports.handshake),
