@@ -91,8 +91,10 @@ describe.for(support.sglang.tested.map((numbers) => versionOf("sglang", numbers)
   test.for(paths.filter(isSplit))(
     "%s gives the model's own greedy answer, whole and streamed",
     async (path) => {
+      // Before 1.0, Responses takes two tokens off the limit.
+      const text = path === "/v1/responses" && release.startsWith("0.") ? answer.slice(0, -2) : answer;
       for (const stream of [false, true]) {
-        expect(await send(path, { stream })).toMatchObject({ error: undefined, status: 200, text: answer });
+        expect(await send(path, { stream })).toMatchObject({ error: undefined, status: 200, text });
       }
     },
   );
