@@ -1,8 +1,8 @@
 // Late binding: a prefill waits here, where cheaper ones can pass it, until its best engine is about to need it.
 
 import type { Clock } from "../clock.ts";
-import type { Engine, Rank } from "../fleet/engine.ts";
-import { type Constraints, tiers } from "./constraints.ts";
+import type { Rank } from "../fleet/engine.ts";
+import { type Constraints, type FleetView, tiers } from "./constraints.ts";
 import type { FleetStats } from "./fleet-stats.ts";
 import type { PromptPrefix, PromptUsage, Work } from "./placer.ts";
 import { Planner, type PrefixMatch } from "./planner.ts";
@@ -13,6 +13,8 @@ import { type Waiting, WaitingList } from "./waiting-list.ts";
 const patienceInCosts = 9;
 const plannedPerGroup = 3;
 const sweepIntervalMs = 100;
+// A plan reads every rank, so in a large fleet one plan answers all the events of a few milliseconds.
+const ranksPerMsBetweenPlans = 32;
 
 /** Called once, maybe at once: with the rank and the function that ends its prefill, or with none if no engine is left. */
 type OnTurn = (rank: Rank | undefined, end?: (usage: PromptUsage | undefined) => void) => void;
@@ -32,6 +34,7 @@ interface Group {
   readonly waiters: Set<Waiter>;
   /** How many of them the current plan has left waiting, or -1 once it has finished with the group. */
   planned: number;
+  openRank: PrefillRankState | undefined;
 }
 
 interface Waiter extends Waiting {
@@ -51,11 +54,13 @@ export class PrefillQueue {
   /** How far down the list the latest plan went. An arrival beyond that would not change it. */
   #planReach = 0;
   #sweepAt = 0;
+  #nextPlanAt = 0;
+  #isPlanDue = false;
   #cancelTimer: (() => void) | undefined;
 
-  constructor(engines: readonly Engine[], options: QueueOptions) {
+  constructor(view: FleetView, options: QueueOptions) {
     this.#options = options;
-    this.#planner = new Planner(engines, options.stats);
+    this.#planner = new Planner(view, options.stats);
   }
 
   /** Whether a prompt's prefix could change where or when it runs. */
@@ -75,13 +80,14 @@ export class PrefillQueue {
     const dueAt = arrivedAt + Math.min(patienceMs, patienceInCosts * costMs);
     const limits = standing?.tiers.size ? [standing.key, named] : named;
     const key = limits ? [model, ...limits].join() : model;
-    const group = this.#groups.get(key) ?? { key, waiters: new Set(), planned: 0 };
+    const group = this.#groups.get(key) ?? { key, waiters: new Set(), planned: 0, openRank: undefined };
     const waiter: Waiter = { match, constraints, group, onTurn, priority, dueAt, arrivedAt };
     this.#groups.set(key, group);
     group.waiters.add(waiter);
     this.#waitingWork += match.leastWork;
     const isWithinPlan = this.#waiters.add(waiter) <= this.#planReach;
-    if (isWithinPlan || group.waiters.size === 1) this.#plan(now);
+    if (group.waiters.size === 1) this.#plan(now);
+    else if (isWithinPlan && !this.#putsPlanOff(now)) this.#plan(now);
     return () => {
       this.#remove(waiter);
       this.#replan();
@@ -111,9 +117,22 @@ export class PrefillQueue {
     return this.#waiters.inOrder.length;
   }
 
-  readonly #replan = (): void => {
-    this.#cancelTimer?.();
-    if (this.#size === 0) return;
+  #replan(): void {
+    if (this.#size === 0) this.#setTimer();
+    else if (!this.#putsPlanOff(this.#options.clock.now())) this.#wake();
+  }
+
+  #putsPlanOff(now: number): boolean {
+    if (now >= this.#nextPlanAt) return false;
+    if (!this.#isPlanDue) {
+      this.#cancelTimer?.();
+      this.#cancelTimer = this.#options.clock.after(Math.ceil(this.#nextPlanAt - now), this.#wake);
+    }
+    this.#isPlanDue = true;
+    return true;
+  }
+
+  readonly #wake = (): void => {
     const now = this.#options.clock.now();
     if (now >= this.#sweepAt) this.#sweep(now);
     this.#planner.followFleet();
@@ -126,7 +145,10 @@ export class PrefillQueue {
     const { inOrder } = this.#waiters;
     planner.review(now, inOrder.length, this.#waitingWork);
     let openGroups = this.#groups.size;
-    for (const group of this.#groups.values()) group.planned = 0;
+    for (const group of this.#groups.values()) {
+      group.planned = 0;
+      group.openRank = undefined;
+    }
 
     let position = 0;
     for (; position < inOrder.length && openGroups > 0; position++) {
@@ -138,7 +160,7 @@ export class PrefillQueue {
         openGroups--;
         continue;
       }
-      const state = planner.choose(match, constraints, inOrder.length, now);
+      const state = planner.choose(match, constraints, now);
       if (state?.hasRoom) {
         this.#start(waiter, state, now);
         position--;
@@ -148,6 +170,7 @@ export class PrefillQueue {
       }
     }
     this.#planReach = position;
+    this.#nextPlanAt = now + Math.floor(planner.states.length / ranksPerMsBetweenPlans);
     this.#setTimer();
   }
 
@@ -176,20 +199,29 @@ export class PrefillQueue {
   /** Far down the queue, only an idle rank is worth taking a waiter from its warmer one. */
   #isWorthPlanning({ constraints, group }: Waiter, now: number): boolean {
     const isFarDown = group.planned >= plannedPerGroup;
-    const hasOpenRank = this.#planner.open.some(
-      ({ inFlight, rank }) =>
-        (!isFarDown || inFlight.count === 0) && constraints.tierOf(rank, now) !== tiers.excluded,
-    );
+    const suits = ({ isOpen, inFlight }: PrefillRankState) => isOpen && (!isFarDown || inFlight.count === 0);
+    // The waiters of a group can use the same ranks, so the one found for the last does for the next.
+    if (!group.openRank || !suits(group.openRank)) {
+      group.openRank = this.#planner.open.find(
+        (state) => suits(state) && constraints.tierOf(state.rank, now) !== tiers.excluded,
+      );
+    }
+    const hasOpenRank = group.openRank !== undefined;
     return hasOpenRank && (group.planned > 0 || !this.#options.wouldExpire(constraints, this.#inFlight));
   }
 
   #setTimer(): void {
     this.#cancelTimer?.();
+    this.#isPlanDue = false;
     if (this.#size === 0) return;
     let wakeInMs = sweepIntervalMs;
     for (const { roomInMs } of this.#planner.states)
       if (roomInMs > 0) wakeInMs = Math.min(wakeInMs, roomInMs);
-    this.#cancelTimer = this.#options.clock.after(Math.ceil(wakeInMs), this.#replan);
+    const { clock } = this.#options;
+    this.#cancelTimer = clock.after(
+      Math.ceil(Math.max(wakeInMs, this.#nextPlanAt - clock.now())),
+      this.#wake,
+    );
   }
 
   /** Looks after the waiters that no plan reaches. */
@@ -197,7 +229,7 @@ export class PrefillQueue {
     this.#sweepAt = now + sweepIntervalMs;
     for (const { waiters } of this.#groups.values()) {
       for (const waiter of waiters) {
-        if (waiter.constraints.best().ranks.length > 0) break;
+        if (waiter.constraints.hasAny) break;
         this.#remove(waiter);
         waiter.onTurn(undefined);
       }

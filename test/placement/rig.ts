@@ -21,7 +21,7 @@ export const gone = { kind: "gone", reason: "it refuses connections" };
 
 export function promptIn(json) {
   const body = new BodyIndex(Buffer.from(JSON.stringify(json)));
-  return new Prompt(body, (json.system && json.messages ? messages : apiOf(body)).promptKeys);
+  return new Prompt(body, (json.system && json.messages ? messages : apiOf(body)).promptKeys, true);
 }
 
 export function workOf(request, fields = {}) {
@@ -55,7 +55,18 @@ export function placerOf(clock, engines, options = {}) {
     maxDetachedLegs: 1,
   };
   const rankOf = (id) => engines.flatMap(({ ranks }) => ranks).find((rank) => rank.id === id);
-  return new LocalPlacer({ ...defaults, clock, engines, links: new Links(false), rankOf, ...options });
+  // Tests change their engines by hand.
+  const fleetChanges = () =>
+    engines.reduce((sum, { health, ranks }) => sum + 1000 + health.restartEpoch + ranks.length, 0);
+  return new LocalPlacer({
+    ...defaults,
+    clock,
+    engines,
+    fleetChanges,
+    links: new Links(false),
+    rankOf,
+    ...options,
+  });
 }
 
 /** One replica's view of a fleet. `prefills` are plain engines where there are no `decodes`. */
