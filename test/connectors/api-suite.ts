@@ -10,6 +10,8 @@ import { pathsOf } from "../support/variants.ts";
 
 export function apiSuite(stackOf, { connector, mode, refuses }) {
   const paths = pathsOf(connector, mode);
+  // An SGLang decode engine reports the prefill's cache hits itself.
+  const correctsUsage = connector !== "sglang";
   const legCounts = () => stackOf().engines.map(({ legs }) => legs.length);
 
   describe.each(paths.slice(2))("%s", (path) => {
@@ -63,7 +65,7 @@ export function apiSuite(stackOf, { connector, mode, refuses }) {
         await client.responses.stream(request).finalResponse(),
       ]) {
         expect(response.output[0].content[0].text).toBe(answerTo(request));
-        expect(response.usage.input_tokens_details.cached_tokens).toBe(2);
+        if (correctsUsage) expect(response.usage.input_tokens_details.cached_tokens).toBe(2);
       }
       stackOf().decode.misbehave = once({ breakAt: { token: 3, how: "end" } });
       await expect(client.responses.stream(request).finalResponse()).rejects.toMatchObject({
@@ -83,7 +85,8 @@ export function apiSuite(stackOf, { connector, mode, refuses }) {
         await client.messages.stream(request).finalMessage(),
       ]) {
         expect(message.content[0].text).toBe(answerTo(request));
-        expect(message.usage).toMatchObject({ input_tokens: input_tokens - 2, cache_read_input_tokens: 2 });
+        if (correctsUsage)
+          expect(message.usage).toMatchObject({ input_tokens: input_tokens - 2, cache_read_input_tokens: 2 });
       }
       await expect(client.messages.create({ ...request, model: "other" })).rejects.toMatchObject({
         status: 404,
