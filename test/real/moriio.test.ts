@@ -1,80 +1,81 @@
-// MoRIIO needs ROCm GPUs, so here only its parser is real.
+// Whole vLLM engines under MoRIIOConnector. Its transport library needs ROCm GPUs, so doubles/mori stands in.
 
-import { execFileSync } from "node:child_process";
-import { expect } from "vitest";
-import { validateKvTransferParams } from "../../src/index.ts";
-import { chat } from "../support/client.ts";
-import { root } from "../support/command.ts";
-import { test } from "../support/stack.ts";
-import { environment, python } from "./engine.ts";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { ask, chatPath } from "../support/client.ts";
+import { startProxy, until } from "../support/command.ts";
+import { model, realEngine } from "./engine.ts";
 
-function parseWithVllm(legs) {
-  const options = { input: JSON.stringify(legs), env: environment, encoding: "utf8" };
-  return JSON.parse(
-    execFileSync(python, [`${root}test/real/parse_moriio.py`], options)
-      .trim()
-      .split("\n")
-      .at(-1),
-  );
+// Long enough for several blocks, and different each time so that no prefix cache stands in for the transfer.
+let stories = 0;
+function request(path, fields = {}) {
+  const text = `Story ${++stories}. ${"The keeper climbed the stairs and lit the lamp. ".repeat(28)}The next morning, the`;
+  const prompt = path === chatPath ? { messages: [{ role: "user", content: text }] } : { prompt: text };
+  return { model, ...prompt, temperature: 0, max_tokens: 12, ...fields };
 }
 
-test.for(["write", "read"])("vLLM finds each peer in our legs in %s mode", async (mode, { start }) => {
-  const stack = await start({ connector: "moriio", mode, engine: { ranks: 2 } });
-  await stack.ask(chat());
-  const legs = stack
-    .legs()
-    .map(({ headers, params }) => ({ id: `chatcmpl-${headers["x-request-id"]}-0123abcd`, params }));
-  const peerIn = ({ ports }) => ({
-    transfer_id: legs[0].params.transfer_id,
-    remote_host: "127.0.0.1",
-    remote_handshake_port: ports.handshake,
-    remote_notify_port: ports.notify,
-    remote_dp_size: 2,
-    tp_size: 1,
-  });
-  expect(parseWithVllm(legs)).toMatchObject([peerIn(stack.decode), peerIn(stack.prefill)]);
-});
+async function moriioEngine(role, mode) {
+  // An engine binds these minutes after it starts, by when an ephemeral port may have been taken.
+  const [handshake_port, notify_port] = role === "prefill" ? [6301, 61005] : [7301, 62005];
+  const extra = { handshake_port, notify_port, http_port: 0, read_mode: mode === "read" };
+  const engine = await realEngine("moriio", role, { config: { kv_connector_extra_config: extra } });
+  const ports = [`remote_handshake_port=${handshake_port}`, `remote_notify_port=${notify_port}`];
+  return { ...engine, flags: [...engine.flags, ...ports] };
+}
 
-test("no leg that the validator passes crashes vLLM's parser", () => {
-  const address = { remote_host: "192.0.2.1", remote_handshake_port: 6301, remote_notify_port: "61005" };
-  const blocks = { transfer_id: "tx-1", remote_engine_id: "e", remote_block_ids: [[1]] };
-  const sound = [{ do_remote_decode: true }, { do_remote_prefill: true }].map((flag) => ({
-    ...flag,
-    ...blocks,
-    ...address,
-  }));
-  const keys = [
-    ...Object.keys(sound[0]),
-    "tp_size",
-    "remote_tp_size",
-    "remote_hosts",
-    "remote_dp_size",
-    "remote_dp_size_local",
-    "remote_dp_rank",
+describe.each(["write", "read"])("real vLLM with MoRIIO in %s mode", (mode) => {
+  const running = {};
+  const flags = () => [
+    "--connector",
+    "moriio",
+    "--transfer-mode",
+    mode,
+    ...running.prefill.flags,
+    ...running.decode.flags,
   ];
-  const values = [undefined, null, "", "x", "55five", "7", 0, 1, 2, -1, 1.5, true, [], ["h"], [[1]], {}];
-  const zmq = "host:192.0.2.1,handshake:6301,notify:61005";
-  const ids = [zmq, "host:h,handshake:x,notify:1", "host:h"].map(
-    (peer) => `___prefill_addr_${peer}___decode_addr_${peer}_${"a".repeat(32)}`,
-  );
-  const legs = sound.flatMap((params) =>
-    keys.flatMap((key) =>
-      values.flatMap((value) =>
-        ["plain", ...ids].map((id) => ({
-          id,
-          params: JSON.parse(JSON.stringify({ ...params, [key]: value })),
-        })),
-      ),
-    ),
-  );
-  const crashes = parseWithVllm(legs).map(({ crash }) => crash);
-  // Only in read mode does a decode leg go through this parser.
-  const passes = legs.map(({ id, params }) => {
-    const leg = params.do_remote_decode ? "prefill" : "decode";
-    return validateKvTransferParams(params, { connector: "moriio", leg, requestId: id, transferMode: "read" })
-      .valid;
+  beforeAll(async () => {
+    running.prefill = await moriioEngine("prefill", mode);
+    running.decode = await moriioEngine("decode", mode);
+    await Promise.all([running.prefill.start(), running.decode.start()]);
+    running.proxy = await startProxy(flags());
+    await running.proxy.ready();
   });
-  expect(crashes.filter(Boolean).length).toBeGreaterThan(500);
-  expect(passes.filter(Boolean).length).toBeGreaterThan(50);
-  expect(legs.filter((_, at) => passes[at] && crashes[at])).toEqual([]);
+  afterAll(() => Promise.all(Object.values(running).map((each) => each.kill())));
+
+  async function expectRightAnswer(proxy, path, fields) {
+    const { prefill, decode } = running;
+    const transferred = () => decode.metric("prompt_tokens_by_source_total", 'source="external_kv_transfer"');
+    const [body, before] = [request(path, fields), await transferred()];
+    const reply = await ask(proxy.url, body, { path, signal: AbortSignal.timeout(45_000) });
+    expect(reply).toMatchObject({ isComplete: true, error: undefined });
+    expect((await transferred()) - before).toBeGreaterThan(256);
+    // The decode engine's cache now holds what was transferred, so it cannot be the judge.
+    const own = await ask(prefill.url, body, { path });
+    expect(own.text).not.toBe("");
+    expect(reply.text).toBe(own.text);
+  }
+
+  test.each([
+    [chatPath, false],
+    [chatPath, true],
+    ["/v1/completions", false],
+  ])("%s with stream %s gives one engine's own greedy output, from transferred KV", (path, stream) =>
+    expectRightAnswer(running.proxy, path, { stream }),
+  );
+
+  if (mode === "write") {
+    test("legs that are sent at once do too", async () => {
+      running.concurrent = await startProxy([...flags(), "--dispatch", "concurrent"]);
+      await running.concurrent.ready();
+      await expectRightAnswer(running.concurrent, "/v1/completions", {
+        max_tokens: 8,
+        prompt: "a b c ".repeat(100),
+      });
+    });
+  }
+
+  test("no KV stays pinned", async () => {
+    const usage = () =>
+      Promise.all([running.prefill, running.decode].map((each) => each.metric("kv_cache_usage_perc")));
+    await until(async () => (await usage()).every((used) => used === 0), "KV usage of zero", 20_000);
+  });
 });
