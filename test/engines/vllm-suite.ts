@@ -129,6 +129,9 @@ export function vllmSuite(numbers) {
       for (const leg of roles) {
         const sound = { transfer_id: "t", ...soundLegs[connector.replace("-push", "")][leg] };
         const damaged = damagedLegs(connector, leg, withOwnBlocks(sound));
+        // Only an engine can tell how many blocks a prompt takes, so a flat list gets enough.
+        for (const { params } of damaged)
+          if (params.remote_block_ids?.[0] === 1) params.remote_block_ids = [1, 2, 3];
         const results = await (await engineFor(leg)).try(damaged.map(({ params }) => legRequest(params)));
         crashes.push(
           ...damaged.flatMap(({ key, params }, at) =>

@@ -2,11 +2,23 @@
 
 import type { Job } from "../job.ts";
 import { emptyKv } from "../model.ts";
-import { crashIf, hang, isFrom, isOlder, type KvSide, paramsOf, type Site, tell, truthy } from "./side.ts";
+import {
+  crashIf,
+  hang,
+  isFrom,
+  isOlder,
+  type KvSide,
+  Mailbox,
+  paramsOf,
+  type Site,
+  tell,
+  truthy,
+} from "./side.ts";
 
 export function nixlSide(site: Site, mode: "pull" | "push"): KvSide {
   const { advertisedHost, ports, engineId, pinned, blockSize } = site;
   let nextBlock = 1;
+  const prefilled = new Mailbox();
   const namesRequests = !isOlder(site.version, 13);
   const groupsBlocks = !isOlder(site.version, 18);
   const pairsById = mode === "push" && isFrom(site.version, 36);
@@ -30,9 +42,11 @@ export function nixlSide(site: Site, mode: "pull" | "push"): KvSide {
 
   return {
     listeners: {
-      sideChannel({ engine, request, isHeartbeat }) {
+      async sideChannel({ engine, request, isHeartbeat }, closed) {
         if (engine === engineId && isHeartbeat) pinned.renew(request);
         if (engine !== engineId || isHeartbeat) return {};
+        // A registration that comes before its prefill has ended waits for it.
+        if (mode === "push" && !pinned.get(request)) await prefilled.wait(request, closed);
         // Blocks that were already freed are read without any error.
         return { kv: pinned.take(request) ?? (mode === "pull" ? (pinned.reused ?? emptyKv) : undefined) };
       },
@@ -74,6 +88,7 @@ export function nixlSide(site: Site, mode: "pull" | "push"): KvSide {
       if (pairsById && !params.transfer_id) return null;
       const requestId = `${id}-${nextBlock.toString(16).padStart(8, "0")}`;
       pinned.set(sharedKey(job) ?? requestId, prompt.kv);
+      prefilled.put(sharedKey(job), prompt.kv);
       const blocks = Array.from(
         { length: Math.max(1, Math.ceil(prompt.tokens / blockSize)) },
         () => nextBlock++,
