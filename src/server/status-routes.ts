@@ -6,6 +6,7 @@ import { frontDoorHeader } from "../fleet/probe.ts";
 import { aboutPool, whyNotReady } from "../pool/availability.ts";
 import { HttpSink, jsonReply } from "../request/http-sink.ts";
 import { isGuard, type Services } from "../request/services.ts";
+import { guardedMetrics } from "./guarded-metrics.ts";
 import type { ServerDeps } from "./serve-request.ts";
 import { takeOver } from "./take-over.ts";
 
@@ -55,11 +56,11 @@ export function addStatusRoutes(
   app.get(
     "/metrics",
     answering(async (sink, { headers }) => {
-      access.authenticate(headers);
+      const enginesOwn = await guardedMetrics(services, access.authenticate(headers));
       sink.whole({
         status: 200,
         contentType: metrics.registry.contentType,
-        body: Buffer.from(await metrics.text()),
+        body: Buffer.from((await metrics.text()) + enginesOwn),
       });
     }),
   );

@@ -92,6 +92,7 @@ export class EngineStats {
     if (connector === "sglang") {
       const bootstrap = ports.bootstrap ?? 8998;
       return {
+        version: options.version,
         disaggregation_mode: role,
         disaggregation_bootstrap_port: bootstrap,
         page_size: this.#blockSize,

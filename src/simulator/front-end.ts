@@ -14,7 +14,7 @@ import {
   readJob,
   schemaRefusal,
 } from "./job.ts";
-import { crashIf, isOlder, type KvSide } from "./kv/side.ts";
+import { crashIf, isFrom, isOlder, type KvSide } from "./kv/side.ts";
 import { type Json, partsOf, readPrompt } from "./model.ts";
 import type { Setup } from "./setup.ts";
 import { textOf } from "./tokenizer.ts";
@@ -96,6 +96,7 @@ export class FrontEnd {
     const bases = models.map((id) => ({
       id,
       object: "model",
+      owned_by: options.connector === "sglang" ? "sglang" : "vllm",
       root: models[0],
       max_model_len: contextLength,
     }));
@@ -118,13 +119,15 @@ export class FrontEnd {
   ) {
     const engine = this.#engine;
     const side = this.#side;
-    const malformed = schemaRefusal(api, headers["content-type"] === "application/json" ? body : undefined);
+    const json = headers["content-type"] === "application/json" ? body : undefined;
+    const malformed = schemaRefusal(api, json, engine.options.connector === "sglang");
     if (malformed) return sendJson(response, 400, errorBody(malformed));
     const reader = {
       role: engine.options.role,
       baseModel: String(engine.models[0]),
       mostTokens: side.mostTokens,
       template: this.#template,
+      pinsResponses: isFrom(engine.options.version, 33),
     };
     const job = readJob(api, headers, body, reader);
     const refusal = this.#refusal(job);

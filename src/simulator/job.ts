@@ -83,6 +83,8 @@ export interface Reader {
   /** A cap of the engine's own on every answer. */
   readonly mostTokens: number | undefined;
   readonly template: string | undefined;
+  /** Whether its Responses API reads the rank header. */
+  readonly pinsResponses: boolean;
 }
 
 export function readJob(api: Api, headers: IncomingHttpHeaders, body: Json, engine: Reader): Job {
@@ -105,7 +107,7 @@ export function readJob(api: Api, headers: IncomingHttpHeaders, body: Json, engi
     body,
     sampling,
     params: paramsOf(api, body),
-    rank: api === "responses" ? 0 : Number(headers["x-data-parallel-rank"] ?? 0),
+    rank: api === "responses" && !engine.pinsResponses ? 0 : Number(headers["x-data-parallel-rank"] ?? 0),
     prompt,
     isList,
     choices: Number(sampling.n ?? 1) * (isList ? listed.length : 1),
@@ -116,7 +118,7 @@ export function readJob(api: Api, headers: IncomingHttpHeaders, body: Json, engi
 }
 
 /** What fails before the handler runs, and so releases nothing. */
-export function schemaRefusal(api: Api, body: Json): Refusal | undefined {
+export function schemaRefusal(api: Api, body: Json, isSglang: boolean): Refusal | undefined {
   const isPrefill = body?.kv_transfer_params?.do_remote_decode;
   const message = [
     (!body || promptOf(body) === undefined) && "a prompt is required",
@@ -124,7 +126,10 @@ export function schemaRefusal(api: Api, body: Json): Refusal | undefined {
     !isPrefill &&
       body?.thinking?.budget_tokens >= body?.max_tokens &&
       "budget_tokens must be less than max_tokens",
-    body?.stream_options && !body.stream && "Stream options can only be defined when `stream=True`.",
+    !isSglang &&
+      body?.stream_options &&
+      !body.stream &&
+      "Stream options can only be defined when `stream=True`.",
     [body?.stop, body?.stop_sequences].some((stops) => Array.isArray(stops) && stops.length > 4) &&
       "stop has at most 4 items",
     typeof (body?.kv_transfer_params ?? {}) !== "object" && "kv_transfer_params should be a valid dictionary",

@@ -28,6 +28,7 @@ export const environment = {
 const connectors = {
   nixl: { config: { kv_connector: "NixlConnector", kv_buffer_device: "cpu" }, env: {} },
   "nixl-push": { config: { kv_connector: "NixlPushConnector", kv_buffer_device: "cpu" }, env: {} },
+  moriio: { config: { kv_connector: "MoRIIOConnector" }, env: { PYTHONPATH: `${root}test/real/doubles` } },
   mooncake: {
     config: { kv_connector: "MooncakeConnector", kv_connector_extra_config: { mooncake_protocol: "tcp" } },
     env: { PYTHONPATH: `${root}test/real/shim` },

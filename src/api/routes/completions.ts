@@ -1,6 +1,5 @@
 // OpenAI's chat completions and completions.
 
-import { problem } from "../../faults/problem.ts";
 import { type BodyIndex, itemsOf, nesting } from "../body-index.ts";
 import { openAi } from "../dialect.ts";
 import * as fields from "../fields.ts";
@@ -34,10 +33,6 @@ function read(
   needsEcho?: boolean,
 ): ParsedRequest {
   const tokensNeeded = fields.tokensNeeded(values, limit);
-  if (!values.stream && Object.keys(values.stream_options ?? {}).length > 0) {
-    const advice = { is: "but the request is not streamed", fix: "Set stream to true, or leave it out." };
-    fields.refuse([problem("stream_options", values.stream_options, "no options without a stream", advice)]);
-  }
   return {
     stream: values.stream === true,
     tokensNeeded,

@@ -7,7 +7,7 @@ import type { Logger } from "../../../telemetry/log.ts";
 import { firstAnswerMs, type Listing, type Reporter, type Source } from "../source.ts";
 import { PodApi } from "./api.ts";
 import type { Cluster } from "./client.ts";
-import { listingOf } from "./pod.ts";
+import { listingsOf } from "./pod.ts";
 import { PodWatch } from "./watch.ts";
 
 export class KubernetesSource implements Source {
@@ -62,7 +62,7 @@ export class KubernetesSource implements Source {
       [...pods].flatMap(([name, pod]) => {
         // A kv_both pod may match both selectors, and each of its roles needs a name.
         const isSecondRole = role === "decode" && prefills?.has(name);
-        return listingOf(pod, role, isSecondRole ? `${name}-decode` : name) ?? [];
+        return listingsOf(pod, role, isSecondRole ? `${name}-decode` : name);
       }),
     );
   }
