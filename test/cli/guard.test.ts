@@ -105,6 +105,7 @@ describe.concurrent("a guard", () => {
       200, 200,
     ]);
     expect(await statusOf({ remote_block_ids: [1] })).toBe(400);
+    await until(() => guard.log().some(({ status }) => status === 400));
     expect(
       guard.log().filter(({ msg }) => msg.includes("doubt about kv_transfer_params.remote_notify_port")),
     ).toHaveLength(1);
