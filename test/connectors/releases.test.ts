@@ -143,9 +143,8 @@ test("a Mooncake bootstrap server on another host is found at remote_host", asyn
       ? [engine.url, elsewhere.words[1], "remote_host=127.0.0.2"]
       : engine.words;
   const { proxy } = await start({ connector: "mooncake", words });
-  expect(proxy.log().find(({ msg }) => msg === "engine ids found").ranks[0].engineId).toContain(
-    elsewhere.engineId,
-  );
+  const found = await until(() => proxy.log().find(({ msg }) => msg === "engine ids found"));
+  expect(found.ranks[0].engineId).toContain(elsewhere.engineId);
 });
 
 describe.concurrent("engines", () => {

@@ -9,7 +9,11 @@ import { replyWith, withParams } from "../support/injected-faults.ts";
 import { startEngine, test } from "../support/stack.ts";
 
 async function startPair(own, connector, both = {}, prefillOnly = {}, decodeOnly = {}) {
-  const options = { connector, version: connector === "moriio" ? "0.24.0" : "0.23.0", ...both };
+  const options = {
+    connector,
+    version: ["moriio", "nixl-push"].includes(connector) ? "0.24.0" : "0.23.0",
+    ...both,
+  };
   const prefill = await own(startEngine({ ...options, role: "prefill", ...prefillOnly }));
   const decode = await own(startEngine({ ...options, role: "decode", ...decodeOnly }));
   const flags = ["--connector", connector, "--prefill", ...prefill.words, "--decode", ...decode.words];
