@@ -83,6 +83,8 @@ export interface StartOptions {
   readonly core?: number;
   /** The proxy is killed past this, because some peers queue without bound. */
   readonly capMiB?: number;
+  /** It has started once it answers this. */
+  readonly firstRequest?: { readonly path: string; readonly body: object };
 }
 
 export async function startContender(
@@ -91,6 +93,10 @@ export async function startContender(
   options: StartOptions = {},
 ) {
   const { flags = [], core, capMiB = 4096 } = options;
+  const { path, body } = options.firstRequest ?? {
+    path: "/v1/completions",
+    body: { model: "demo", prompt: "ready?" },
+  };
   const port = await freePort();
   const url = `http://127.0.0.1:${port}`;
   const pin = core === undefined ? [] : ["taskset", "-c", String(core)];
@@ -107,9 +113,7 @@ export async function startContender(
   process.once("exit", kill).once("SIGINT", killFirst).once("SIGTERM", killFirst);
   if (contender.register) await until(() => contender.register(deployment, url), "its engines", 60_000);
   await until(
-    async () =>
-      (await ask(url, { model: "demo", prompt: "ready?" }, { path: "/v1/completions" }).catch(() => {}))
-        ?.status === 200,
+    async () => (await ask(url, body, { path }).catch(() => {}))?.status === 200,
     "the proxy to serve",
     60_000,
   );

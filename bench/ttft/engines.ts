@@ -4,12 +4,13 @@
 import { once } from "node:events";
 import { createServer, type Server, type ServerResponse } from "node:http";
 import { json } from "node:stream/consumers";
-import { blockTokens, type EngineShape, PrefillModel, type Timeline } from "./prefill-model.ts";
+import { blockTokens } from "./block-cache.ts";
+import { type EngineShape, PrefillModel, type Timeline } from "./prefill-model.ts";
 import { readPrompt } from "./prompts.ts";
 
 const decodeEngines = 2;
 
-const transferParams = {
+export const transferParams = {
   do_remote_prefill: true,
   do_remote_decode: false,
   remote_block_ids: [[1]],
@@ -34,7 +35,7 @@ function answer(response: ServerResponse, isStream: boolean, body: string): void
   response.end(isStream ? `data: ${body}\n\ndata: [DONE]\n\n` : body);
 }
 
-const metricsOf = ({ running, waiting, shape }: PrefillModel) =>
+export const metricsOf = ({ running, waiting, shape }: PrefillModel) =>
   `vllm:num_requests_running{engine="0"} ${running}
 vllm:num_requests_waiting{engine="0"} ${waiting}
 vllm:cache_config_info{engine="0",block_size="${blockTokens}",num_gpu_blocks="${Math.floor(shape.cacheTokens / blockTokens)}"} 1

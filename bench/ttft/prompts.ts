@@ -1,6 +1,6 @@
 // A trace's prompts as text or as ids, at about one byte for each token, which keeps a replay cheap.
 
-import { blockTokens, type PromptBlocks } from "./prefill-model.ts";
+import { blockTokens, type PromptBlocks } from "./block-cache.ts";
 
 const tokensPerId = 8;
 const idsPerBlock = blockTokens / tokensPerId;

@@ -1,7 +1,8 @@
 // Turns a Mooncake-format trace into timed requests and a fleet that they load to a given degree.
 
 import { readFileSync } from "node:fs";
-import { blockTokens, type EngineShape, type PromptBlocks, standardEngine } from "./prefill-model.ts";
+import { blockTokens, type PromptBlocks } from "./block-cache.ts";
+import { type EngineShape, standardEngine } from "./prefill-model.ts";
 import { inWholeIds } from "./prompts.ts";
 
 export interface TracedRequest extends PromptBlocks {
