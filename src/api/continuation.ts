@@ -6,6 +6,9 @@ import { isTrue } from "./fields.ts";
 import type { GenerationSpec, LegContent } from "./generation.ts";
 import { type ChoicesLayout, choicesOf, isGreedy, samplingEdits, samplingOf, seedOf } from "./sampling.ts";
 
+/** A token takes at least one byte of a body, and its id at most this many in a reply. */
+export const mostBytesPerId = 8;
+
 const grammar = "it follows a grammar, which would start again";
 const penalties = "its penalties would forget the earlier output";
 const history = "its sampling depends on the earlier output, which an engine would take for prompt";
@@ -115,6 +118,11 @@ export function withTokenIds(
   if (!tokenIds || layout.idsAt === "token_ids") return edits;
   if (kind === "answer") Object.assign(edits, { return_token_ids: true });
   if (!tokenIds.prompt || layout.idsAt !== "kv_transfer_params") return edits;
+  return withPromptIds(edits, params, tokenIds.prompt);
+}
+
+/** Makes vLLM take these ids in the place of a chat's messages. */
+export function withPromptIds(edits: Edits, params: unknown, ids: Buffer): Edits {
   const own = new BodyIndex(Buffer.isBuffer(params) ? params : Buffer.from(JSON.stringify(params ?? {})));
-  return { ...edits, kv_transfer_params: own.edited({ prompt_token_ids: tokenIds.prompt }) };
+  return { ...edits, kv_transfer_params: own.edited({ prompt_token_ids: ids }) };
 }

@@ -3,6 +3,7 @@
 import { type Problem, problem } from "../faults/problem.ts";
 import type { BodyIndex, Edits } from "./body-index.ts";
 import type { Dialect } from "./dialect.ts";
+import type { CutKind } from "./prompt-cuts.ts";
 import type { ChoicesLayout } from "./sampling.ts";
 
 /** Why a request is not split. Each is a metric label and a value of `x-pd-fallback`. */
@@ -74,8 +75,8 @@ export interface TokenIds {
 }
 
 export interface LegContent {
-  /** A prefill or release leg is one whole token. */
-  readonly kind: "prefill" | "answer" | "release";
+  /** Any but an answer is one whole token. */
+  readonly kind: "prefill" | "answer" | "release" | "slice";
   /** A Buffer is JSON to insert as it is. */
   readonly params: unknown;
   readonly requestId: string;
@@ -98,6 +99,8 @@ export interface GenerationApi {
   readonly templateTokens: number;
   /** The members that hold the prompt, in the order in which the engine joins them. */
   readonly promptKeys: readonly string[];
+  /** The ways in which it can be sent only the start of a prompt, the best first. */
+  readonly cuts?: readonly CutKind[];
   /** Set where the answer is a list of choices. */
   readonly layout?: ChoicesLayout;
   /** Set where the engine makes the prompt with its chat template. */

@@ -119,6 +119,7 @@ export const ascend: Connector = {
     receiver: "any",
     onFailure: "hang",
     servesAlone: true,
+    transfersOnlyMisses: true,
     unsplittable: unsplittableInVllm,
   },
   deployment: {

@@ -138,6 +138,8 @@ export interface KvPolicy {
   readonly servesAlone: boolean;
   /** Where they do not all, the behaviour of the decode engines that do. */
   readonly servesAloneWith?: BehaviourName;
+  /** Set where a decode engine fetches only the blocks that it has not cached. */
+  readonly transfersOnlyMisses?: true;
   /** Present where a decode leg that is refused, or closed early, can crash its engine or strand the KV. */
   readonly fragile?: Fragility;
   /** What makes a request unsafe to split, if anything does. */

@@ -118,6 +118,7 @@ export const mooncake: Connector = {
     receiver: "any",
     onFailure: "hang",
     servesAlone: true,
+    transfersOnlyMisses: true,
     // A fetch that finds no KV occupies one of a prefill worker's 20 handlers for the whole hold.
     fragile: {
       survivesClosing: (version) => does("mooncakeClosing", version),

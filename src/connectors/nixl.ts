@@ -124,6 +124,7 @@ export const nixl: Connector = {
     receiver: "any",
     onFailure: "error",
     servesAlone: true,
+    transfersOnlyMisses: true,
     unsplittable: unsplittableInVllm,
     showsPinnedAnswer: (params) => isParams(params) && Array.isArray(params.remote_block_ids),
   },
@@ -192,6 +193,7 @@ export const nixlPush: Connector = {
     receiver: "any",
     onFailure: "hang",
     servesAlone: true,
+    transfersOnlyMisses: true,
     // A refused leg sends the prefill engine no word, so its KV stays pinned.
     fragile: {},
     unsplittable: unsplittableInVllm,

@@ -53,6 +53,12 @@ export const behaviours = {
     false,
     "A Mooncake decode engine survives a leg that is closed early",
   ),
+  takesPromptIds: since(
+    "vLLM",
+    [0, 32],
+    false,
+    "A long prompt is tokenised once, and its decode leg has the ids",
+  ),
   moriioPlainWrite: since(
     "vLLM",
     [0, 32],

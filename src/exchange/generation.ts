@@ -4,7 +4,7 @@ import type { PrefillUsage } from "../api/dialect.ts";
 import type { GenerationSpec } from "../api/generation.ts";
 import { Prompt } from "../api/prompt-blocks.ts";
 import type { Engine, RankId } from "../fleet/engine.ts";
-import type { Lease, Work } from "../placement/placer.ts";
+import type { Lease, Slice, Work } from "../placement/placer.ts";
 import { aboutPool, awaitsDecode, reasonToDecodeAlone, whyUnplaced } from "../pool/availability.ts";
 import type { EndTiming } from "../pool/balancer.ts";
 import type { Pool } from "../pool/pool.ts";
@@ -17,6 +17,7 @@ import { engineFailed, type Failure, stopped, unplaced } from "./failure.ts";
 import { split } from "./orders/split.ts";
 import { waitForDiagnosis, waitForEngine } from "./outage.ts";
 import type { Plan, Upstream } from "./plan.ts";
+import { canSlice, Slicing } from "./slicing.ts";
 import { SplitAttempt } from "./split-attempt.ts";
 
 export interface Hints {
@@ -33,6 +34,7 @@ export class Generation {
   readonly #onPlaced: Hints["onPlaced"];
   #near: RankId | undefined;
   #latest: Attempt | undefined;
+  #slicing: Slicing | undefined;
   #plannedAt: number;
   #outageMs = 0;
   #isContinuation = false;
@@ -92,6 +94,7 @@ export class Generation {
     while (!request.stopped) {
       const startedAt = request.services.clock.now();
       const attempt = await this.#place();
+      if (attempt === "sliced") continue;
       const isPlaced = attempt instanceof Attempt;
       if (isPlaced && this.answerer) request.services.metrics.retries.inc();
       const failure = isPlaced ? await this.#try(attempt) : attempt;
@@ -141,7 +144,7 @@ export class Generation {
     return allowed === "over budget" ? waitForDiagnosis(request, engines, startedAt) : allowed;
   }
 
-  async #place(): Promise<Attempt | Failure> {
+  async #place(): Promise<Attempt | Failure | "sliced"> {
     const request = this.#request;
     const isPaused = () =>
       this.upstreams.every(({ pool, demand }) => demand.want === "pair" && awaitsDecode(pool, demand.model));
@@ -155,6 +158,7 @@ export class Generation {
     const { choice = first, endTiming } = chosen ?? {};
     const ticket = choice.pool.placer.place(choice.demand);
     const lease = await waitInQueue(request, ticket, "raise --queue-timeout");
+    if (lease?.slice) return this.#sendSlice(choice, lease, lease.slice, endTiming);
     if (lease) return this.#attemptOn(choice, lease, endTiming);
     endTiming?.(false);
     if (request.stopped) return stopped(request);
@@ -165,6 +169,23 @@ export class Generation {
     }
     const reasons = candidates.map(({ pool, demand }) => aboutPool(pool, whyUnplaced(pool, demand)));
     return unplaced(reasons.join(" "));
+  }
+
+  async #sendSlice(upstream: Upstream, lease: Lease, slice: Slice, endTiming: EndTiming | undefined) {
+    const { pool, demand } = upstream;
+    this.#slicing ??= new Slicing(this.#request, this.#plan.spec as GenerationSpec);
+    const cut = !this.#request.stopped && this.#slicing.cut(pool, lease, slice, demand.work as Work);
+    if (!cut) {
+      // Its turn has come, so it goes whole on the same ranks.
+      const isPresent = [lease.decode, lease.prefill].every((id) => id && pool.fleet.rankOf(id));
+      const whole = isPresent && pool.placer.claim(lease.decode, lease.prefill, demand.work);
+      lease.end();
+      if (whole) return this.#attemptOn(upstream, whole, endTiming);
+    }
+    endTiming?.(false);
+    const failure = cut && (await this.#slicing.send(cut, lease, this.#failover));
+    if (failure) this.#failover.note(failure, pool);
+    return failure || ("sliced" as const);
   }
 
   #placeOn(upstream: Upstream, { ranks: [rank], health }: Engine): Attempt | Failure {
@@ -180,7 +201,7 @@ export class Generation {
     const isLocal = demand.want === "pair" && !lease.prefill;
     this.#request.log.note({ fallback: fallback ?? (isLocal ? "local_prefill" : undefined) });
     return spec && lease.prefill
-      ? new SplitAttempt(options, { ...spec, model: demand.model })
+      ? new SplitAttempt(options, { ...spec, model: demand.model }, this.#slicing)
       : new Attempt(options);
   }
 
@@ -200,9 +221,11 @@ export class Generation {
 
   #candidates(work?: Work): Upstream[] {
     const { avoid, outlastsHolds } = this.#failover;
+    // The rest of a sliced prompt keeps its age in the queue.
+    const waitedMs = this.#slicing && this.#request.services.clock.now() - this.#slicing.startedAt;
     return this.upstreams.map(({ pool, demand, fallback, only }) => {
       const isLastResort = outlastsHolds && demand.want === "pair" && pool.connector.kv.servesAlone;
-      const now = { ...demand, want: isLastResort ? "decode" : demand.want, avoid, work };
+      const now = { ...demand, want: isLastResort ? "decode" : demand.want, avoid, work, waitedMs };
       return { pool, only, fallback: isLastResort ? "kv_expired" : fallback, demand: now };
     });
   }
@@ -215,6 +238,13 @@ export class Generation {
     const prompt = new Prompt(body.index, spec.api.promptKeys, dropsBillingLine);
     const isHashed = this.upstreams.length > 1 || this.upstreams[0]?.pool.placer.usesPrefixes;
     const prefix = { size: prompt.size, blocks: isHashed ? prompt.blocks : [] };
-    return { prompt: prefix, priority, answerTokens: spec.tokensNeeded, isStreamed: spec.stream };
+    const maySlice = !this.#slicing?.isOver && !this.#failover.hasFailed && this.#near === undefined;
+    return {
+      prompt: prefix,
+      priority,
+      answerTokens: spec.tokensNeeded,
+      isStreamed: spec.stream,
+      canSlice: maySlice && canSlice(spec, body.index, prompt.size, this.upstreams),
+    };
   }
 }

@@ -9,16 +9,14 @@ import type { Rank } from "../fleet/engine.ts";
 import type { Reply } from "../request/sink.ts";
 import { badPrefillReply, embeddedError, type Failure } from "./failure.ts";
 import type { LegOptions, WholeResult } from "./leg.ts";
+import { prefillDeadline } from "./prefill-deadline.ts";
 import { releaseKv } from "./release.ts";
 import type { Prefilled, SplitAttempt } from "./split-attempt.ts";
-
-const missed = "did not finish the prefill";
-const fix = "If the prompt is long or the engine busy, raise --prefill-timeout.";
 
 /** `outcome` resolves to nothing once `attempt.prefilled` is set. */
 export function sendPrefill(attempt: SplitAttempt, params: unknown, mustFinish: boolean) {
   const { request, pool, prefill: rank, transfer, lease } = attempt;
-  const { clock, deadlines } = request.services;
+  const { clock } = request.services;
   const startedAt = clock.now();
   let taking: Promise<Failure | undefined> | undefined;
   const onClose: LegOptions["onClose"] = ({ reply, sentAt, wasSent }) => {
@@ -33,7 +31,7 @@ export function sendPrefill(attempt: SplitAttempt, params: unknown, mustFinish: 
     taking = take(attempt, reply);
     attempt.keepOpenFor(taking);
   };
-  const deadline = { ms: deadlines.prefill, isFirm: deadlines.isFirm.prefill, missed, fix };
+  const deadline = prefillDeadline(request);
   const pinsRank = pool.connector.kv.match.by === "transfer id" || undefined;
   const { path } = attempt.spec.api;
   const edits = attempt.editsOf("prefill", params);
@@ -53,13 +51,14 @@ async function take(attempt: SplitAttempt, reply: Reply): Promise<Failure | unde
     if (read.reply) transfer.on("make none");
     return read;
   }
-  const { promptTokens, cachedTokens } = read.reply;
+  const usage = attempt.slicing?.finish(prefill, read.reply) ?? read.reply;
+  const { promptTokens, cachedTokens } = usage;
   attempt.log({ prompt_tokens: promptTokens, cached_tokens: cachedTokens });
-  if (failover) request.services.metrics.countTokens(pool.options.label, prefill.engine.name, read.reply);
+  if (failover) request.services.metrics.countTokens(pool.options.label, prefill.engine.name, usage);
   const monitor = pool.fleet.monitorOf(prefill.engine);
   if (monitor.mayHaveNewIds) await monitor.refreshIds();
   const { params } = read;
-  attempt.prefilled = read;
+  attempt.prefilled = usage === read.reply ? read : { ...read, reply: usage };
   attempt.releaseKv = params && (() => releaseKv(attempt, params));
   transfer.on(params || pool.connector.order.kind !== "sequential" ? "prefill" : "make none");
   return undefined;
@@ -69,7 +68,7 @@ function readReply(attempt: SplitAttempt, { body, contentType }: Reply): Prefill
   const { prefill, pool, spec, failover } = attempt;
   const { dialect } = spec.api;
   const { order } = pool.connector;
-  const objects = objectsIn(body, contentType);
+  const objects = objectsIn(attempt.reusedIds?.cutFrom(body) ?? body, contentType);
   for (const object of objects) {
     const error = dialect.errorIn(object);
     if (error) return embeddedError(prefill.engine, error, object.bytes);

@@ -11,6 +11,8 @@ import type { Body } from "../request/body.ts";
 import { Attempt, type AttemptOptions } from "./attempt.ts";
 import type { KvFetch } from "./kv-fetch.ts";
 import { KvHold } from "./kv-hold.ts";
+import type { ReusedIds } from "./reused-ids.ts";
+import type { Slicing } from "./slicing.ts";
 import { Transfer } from "./transfer.ts";
 
 /** A prefill's reply, once it has been checked. */
@@ -33,9 +35,14 @@ export class SplitAttempt extends Attempt implements Peers {
   prefilled: Prefilled | undefined;
   /** That of the latest decode leg. */
   fetch: KvFetch | undefined;
+  /** Present where slices of its prompt went before it. */
+  readonly slicing: Slicing | undefined;
+  /** Present where the prefill engine is asked for its token ids, for as long as a decode leg may be sent. */
+  reusedIds: ReusedIds | undefined;
 
-  constructor(options: AttemptOptions, spec: GenerationSpec) {
+  constructor(options: AttemptOptions, spec: GenerationSpec, slicing?: Slicing) {
     super(options);
+    this.slicing = slicing;
     const { request, pool, lease } = options;
     const { match, receiver } = pool.connector.kv;
     this.spec = spec;
@@ -96,7 +103,7 @@ export class SplitAttempt extends Attempt implements Peers {
     // A prefill engine must refuse a bad stop id, before a fragile decode engine does.
     const showsStopIds = kind === "prefill" && kv.fragile && this.spec.hasStopIds;
     const isIdSecret = kv.match.by === "request id" && kv.match.newId;
-    return legEdits(server, this.spec.api, index, {
+    const edits = legEdits(server, this.spec.api, index, {
       kind,
       params,
       requestId: this.requestIdOf(kind),
@@ -104,5 +111,13 @@ export class SplitAttempt extends Attempt implements Peers {
       tokenIds: this.spec.tokenIds,
       stopIds: showsStopIds ? stopIdsFor(this.prefill.engine.version) : undefined,
     });
+    if (!this.reusedIds || kind === "release") return edits;
+    if (kind === "prefill") return { ...edits, return_token_ids: true };
+    return this.reusedIds.addTo(edits, params, this.decode.engine, this.prefilled?.reply.promptTokens);
+  }
+
+  override dropBody(): void {
+    super.dropBody();
+    this.reusedIds = undefined;
   }
 }

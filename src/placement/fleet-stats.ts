@@ -4,6 +4,7 @@ import { Average, Ratio } from "./average.ts";
 import { IndexTables } from "./prefix-index.ts";
 
 const sharedAbove = 0.12;
+const forgetting = 1.001;
 
 export class FleetStats {
   /** Until something is measured, only the proportions between prompts matter. */
@@ -18,10 +19,16 @@ export class FleetStats {
   readonly signsOfOthers = new Average(128, 0, 32);
   readonly tables = new IndexTables();
   prefills = 0;
+  /** What a prompt costs however much of it is cached, which is mostly tokenising. It errs on the high side. */
+  readMsPerByte = Number.POSITIVE_INFINITY;
 
   /** Whether other replicas use the same engines. */
   get isShared(): boolean {
     return this.signsOfOthers.value > sharedAbove;
+  }
+
+  noteLatency(size: number, latencyMs: number): void {
+    this.readMsPerByte = Math.min(this.readMsPerByte * forgetting, latencyMs / size);
   }
 
   learn(work: number, turnMs: number): void {

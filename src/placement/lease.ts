@@ -3,7 +3,7 @@
 import type { Role } from "../connectors/peer.ts";
 import type { Engine, EngineId, Rank, RankId } from "../fleet/engine.ts";
 import type { DecodeLoad } from "./decode-load.ts";
-import type { Lease, PromptUsage } from "./placer.ts";
+import type { Lease, PromptUsage, Slice } from "./placer.ts";
 
 /** What a lease asks of its placer. These keep the prompt's hashes alive, so each is dropped once it is of no use. */
 export interface LeaseHooks {
@@ -20,6 +20,7 @@ export interface Ledger {
 export class RankLease implements Lease {
   readonly prefill: RankId | undefined;
   decode: RankId;
+  slice: Slice | undefined;
   /** What the request is expected to take of the decode rank's KV. */
   readonly #tokens: number;
   readonly #ledger: Ledger;

@@ -5,13 +5,19 @@ import { Constraints, type FleetView, tiers } from "./constraints.ts";
 import { DecodeLoad, isFull } from "./decode-load.ts";
 import { FleetStats } from "./fleet-stats.ts";
 import { type LeaseHooks, type Ledger, RankLease } from "./lease.ts";
-import type { Demand, Forecast, Lease, Placer, PromptPrefix, Work } from "./placer.ts";
+import type { Demand, Forecast, Lease, Placer, PromptPrefix, Slice, Work } from "./placer.ts";
 import { leastLoadFirst, type PolicyName, policies } from "./policies.ts";
 import { PrefillQueue } from "./prefill-queue.ts";
+import { sliced } from "./slices.ts";
 import { Ticket } from "./ticket.ts";
 
 // A caller's limit, where there is one, says little of an answer's length. The engines' gauges show the rest.
 const likelyAnswerTokens = { least: 128, most: 1024 };
+// A conversation leaves the decode rank that has its KV once another is emptier by this many such prompts.
+const transferWeight = 16;
+// A transfer this short is not worth any imbalance, nor is a cache on a rank so full that the request might queue.
+const negligibleTransferTokens = 2048;
+const nearlyFull = 0.8;
 const patienceMs = { usual: 30_000, most: 300_000 };
 
 export interface PlacerOptions extends FleetView {
@@ -20,6 +26,8 @@ export interface PlacerOptions extends FleetView {
   readonly kvHoldMs: number;
   /** A prompt with fewer uncached tokens than this may skip the prefill engines. 0 for never. */
   readonly localPrefillTokens: number;
+  /** Whether a decode engine fetches only the KV that it has not cached. */
+  readonly transfersOnlyMisses: boolean;
   rankOf(id: RankId): Rank | undefined;
 }
 
@@ -48,12 +56,16 @@ export class LocalPlacer implements Placer {
     });
   }
 
-  get hasQueue(): boolean {
-    return this.#queue !== undefined;
+  get usesPrefixes(): boolean {
+    return this.#queue !== undefined || this.#watchesDecodeCaches;
   }
 
-  get usesPrefixes(): boolean {
-    return this.#options.localPrefillTokens > 0 || this.#queue?.hasChoice === true;
+  get #watchesDecodeCaches(): boolean {
+    return this.#options.localPrefillTokens > 0 || (this.#weighsTransfers && this.#decodeRanks().length > 1);
+  }
+
+  get #weighsTransfers(): boolean {
+    return this.#queue !== undefined && this.#options.transfersOnlyMisses;
   }
 
   place(demand: Demand): Ticket<Lease> {
@@ -62,10 +74,12 @@ export class LocalPlacer implements Placer {
     const constraints = new Constraints(this.#options, demand);
     const local = want === "pair" ? this.#forLocalPrefill(constraints) : undefined;
     if (local) return ticket.settle(this.#lease(demand, undefined, local));
-    const start = (first: Rank | undefined, endPrefill?: LeaseHooks["endPrefill"]) => {
+    const start = (first: Rank | undefined, endPrefill?: LeaseHooks["endPrefill"], slice?: Slice) => {
       const prefill = want === "pair" ? first : undefined;
       const decode = prefill ? this.#chooseDecode(constraints, prefill.engine) : first;
-      return ticket.settle(decode && this.#lease(demand, prefill, decode, endPrefill));
+      const lease = decode && this.#lease(demand, prefill, decode, endPrefill);
+      if (lease) lease.slice = slice;
+      return ticket.settle(lease);
     };
     if (!work || !this.#queue || (want !== "pair" && want !== "plain") || !constraints.hasAny)
       return start(this.#choose(constraints.best().ranks, demand));
@@ -82,7 +96,7 @@ export class LocalPlacer implements Placer {
   }
 
   /** Takes a scheduler's choice as far as this process can use it. Nothing means that it cannot. */
-  accept(demand: Demand, decodeId: RankId, prefillId: RankId | undefined): Lease | undefined {
+  accept(demand: Demand, decodeId: RankId, prefillId: RankId | undefined, slice?: Slice): Lease | undefined {
     const { rankOf, clock } = this.#options;
     const [prefill, given] = [prefillId && rankOf(prefillId), rankOf(decodeId)];
     const constraints = new Constraints(this.#options, demand);
@@ -93,7 +107,7 @@ export class LocalPlacer implements Placer {
     const best = prefill && tier > 0 ? constraints.best("decode", prefill.engine) : undefined;
     const decode =
       best && best.tier < tier ? this.#choose(best.ranks, demand) : tier !== tiers.excluded && given;
-    return decode ? this.#adopt(demand, prefill, decode) : undefined;
+    return decode ? this.#adopt(demand, prefill, decode, slice) : undefined;
   }
 
   remember(id: RankId, prompt: PromptPrefix): void {
@@ -119,10 +133,12 @@ export class LocalPlacer implements Placer {
   }
 
   /** A lease whose ranks were chosen elsewhere, with a fuller view than this process has. */
-  #adopt(demand: Demand, prefill: Rank | undefined, decode: Rank): Lease {
-    const prompt = demand.work?.prompt;
+  #adopt(demand: Demand, prefill: Rank | undefined, decode: Rank, slice?: Slice): Lease {
+    const prompt = demand.work && sliced(demand.work, slice).prompt;
     const endPrefill = prompt?.blocks.length ? this.#queue?.adopt(prefill ?? decode, prompt) : undefined;
-    return this.#lease(demand, prefill, decode, endPrefill, true);
+    const lease = this.#lease(demand, prefill, decode, endPrefill, true);
+    lease.slice = slice;
+    return lease;
   }
 
   #lease(
@@ -131,26 +147,26 @@ export class LocalPlacer implements Placer {
     decode: Rank,
     endPrefill?: LeaseHooks["endPrefill"],
     isAdopted = false,
-  ): Lease {
+  ): RankLease {
     const { work, isLight, model, isChat, session } = demand;
     for (const rank of isLight ? [] : [prefill, decode]) if (rank) this.#takeTurn(rank);
     const tokens = work ? this.#tokensOf(work) : 0;
     const chooseDecode = (current: Rank, avoid: readonly EngineId[]) =>
       this.#reconsider(
-        { want: "pair", model, isChat, session, avoid },
+        { want: "pair", model, isChat, session, avoid, work },
         prefill?.engine,
         current,
         isAdopted ? undefined : tokens,
       );
     // A decode rank has cached whatever it was sent, however its KV was computed.
     const onFirstToken =
-      work && this.#options.localPrefillTokens > 0
+      work?.prompt.blocks.length && this.#watchesDecodeCaches
         ? (rank: Rank) => this.#loadOf(rank).noteCached(work.prompt)
         : undefined;
     return new RankLease(prefill, decode, this.#ledger, tokens, { endPrefill, chooseDecode, onFirstToken });
   }
 
-  /** Any policy leaves a rank that is out or stalled. Given the `tokens` to find room for, `lowest_ttft` also takes an emptier one. */
+  /** Any policy leaves a rank that is out or stalled. Given the `tokens` to find room for, `lowest_ttft` also takes a cheaper one. */
   #reconsider(
     demand: Demand,
     prefill: Engine | undefined,
@@ -160,8 +176,9 @@ export class LocalPlacer implements Placer {
     const mustMove = current.engine.isOut || current.progress.activity !== "working";
     if (!mustMove && (!this.#queue || tokens === undefined)) return current;
     const best = this.#chooseDecode(new Constraints(this.#options, demand), prefill);
-    const isEmptier = best && this.#loadOf(best).fullnessWith(tokens ?? 0) < this.#fullnessOf(current);
-    if (!mustMove && !isEmptier) return current;
+    const costOn = (rank: Rank, more: number) =>
+      this.#loadOf(rank).fullnessWith(more + this.#transferCost(this.#loadOf(rank), demand));
+    if (!mustMove && !(best && costOn(best, tokens ?? 0) < costOn(current, 0))) return current;
     if (best) this.#takeTurn(best);
     return best;
   }
@@ -177,24 +194,32 @@ export class LocalPlacer implements Placer {
     return this.#choose(able, constraints.demand);
   }
 
-  /** Under `lowest_ttft`, only a rank that would be the emptiest so far has its tier worked out. */
+  /** Under `lowest_ttft`, only a rank that could be the cheapest so far has its cache and its tier looked at. */
   #chooseDecode(constraints: Constraints, prefill: Engine | undefined): Rank | undefined {
     if (!this.#queue) return this.#choose(constraints.best("decode", prefill).ranks, constraints.demand);
     const now = this.#options.clock.now();
     let best: Rank | undefined;
-    let [bestTier, leastFullness] = [tiers.excluded, Number.POSITIVE_INFINITY];
+    let [bestTier, leastCost] = [tiers.excluded, Number.POSITIVE_INFINITY];
     for (const load of this.#decodeRanks()) {
       const { rank } = load;
-      const fullness = load.fullnessWith(0);
-      const isEmptier = !best || (fullness - leastFullness || leastLoadFirst(rank, best)) < 0;
-      if (!isEmptier && bestTier === 0) continue;
+      if (bestTier === 0 && load.fullnessWith(0) > leastCost) continue;
+      const cost = load.fullnessWith(this.#transferCost(load, constraints.demand));
+      const isCheaper = !best || (cost - leastCost || leastLoadFirst(rank, best)) < 0;
+      if (!isCheaper && bestTier === 0) continue;
       const tier = constraints.tierOf(rank, now, prefill);
-      if (tier === tiers.excluded || tier > bestTier || (tier === bestTier && !isEmptier)) continue;
+      if (tier === tiers.excluded || tier > bestTier || (tier === bestTier && !isCheaper)) continue;
       best = rank;
       bestTier = tier;
-      leastFullness = fullness;
+      leastCost = cost;
     }
     return best;
+  }
+
+  /** In tokens of fullness. */
+  #transferCost(load: DecodeLoad, { work }: Demand): number {
+    if (!work || !this.#weighsTransfers || work.prompt.blocks.length === 0) return 0;
+    const size = load.fullnessWith(0) > nearlyFull ? work.prompt.size : load.uncachedSize(work.prompt);
+    return transferWeight * Math.max(0, size / this.#stats.bytesPerToken.value - negligibleTransferTokens);
   }
 
   #decodeRanks(): readonly DecodeLoad[] {

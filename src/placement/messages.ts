@@ -3,7 +3,7 @@
 
 import type { Role } from "../connectors/peer.ts";
 import type { RankId } from "../fleet/engine.ts";
-import type { Demand, PromptPrefix, PromptUsage, Work } from "./placer.ts";
+import type { Demand, PromptPrefix, PromptUsage, Slice, Work } from "./placer.ts";
 
 /** Chosen by the front end, and never used twice. */
 export type LeaseId = number;
@@ -25,7 +25,7 @@ export type ToScheduler =
 
 export type FromScheduler =
   | [kind: "queued", id: LeaseId]
-  | [kind: "granted", id: LeaseId, decode: RankId, prefill: RankId | null]
+  | [kind: "granted", id: LeaseId, decode: RankId, prefill: RankId | null, slice?: Slice | null]
   /** The scheduler has no engine for it. */
   | [kind: "declined", id: LeaseId];
 

@@ -18,6 +18,8 @@ export interface Work {
   readonly priority: number;
   readonly answerTokens: number;
   readonly isStreamed: boolean;
+  /** Whether its prefill could be sent in parts. */
+  readonly canSlice?: boolean | undefined;
 }
 
 export interface Demand {
@@ -52,12 +54,21 @@ export interface PromptUsage {
   readonly cachedTokens?: number | undefined;
 }
 
+export interface Slice {
+  /** In bytes from the start of the prompt. */
+  readonly size: number;
+  /** As the pool's recent prompts have had. */
+  readonly bytesPerToken: number;
+}
+
 /** One attempt's whole claim on engines. `end` gives up whatever is left of it. */
 export interface Lease {
   /** Absent where one engine answers alone. */
   readonly prefill: RankId | undefined;
   /** The rank that answers. */
   readonly decode: RankId;
+  /** Set where the prefill rank is to compute only the start of the prompt, after which it is placed anew. */
+  readonly slice: Slice | undefined;
   /** The prefill leg has closed: with `usage` if the engine finished it. Its KV may still be pinned. */
   prefillDone(usage: PromptUsage | undefined): void;
   /** Moves to a better decode rank if there now is one. False if the present one is out, and no other can serve. */

@@ -11,6 +11,7 @@ import type { PromptPrefix } from "./placer.ts";
 import type { StartedPrefill } from "./prefill-rank.ts";
 import { type Backlog, PrefillRankState } from "./prefill-rank.ts";
 import { weightOf } from "./rendezvous.ts";
+import { prefixOf } from "./slices.ts";
 
 // Computing a prefix again delays everyone behind it too, so it weighs more as the queue grows.
 const recomputeWeight = { least: 1.5, perWaiterAndRank: 4, most: 12 };
@@ -135,14 +136,18 @@ export class Planner {
       workOf(match.prompt.size, sizeOfBlocks(match.matches.depthOn(state))) * state.msPerByte;
   }
 
-  start(state: PrefillRankState, { prompt, matches }: PrefixMatch, now: number): StartedPrefill {
-    const started = state.start(prompt, matches.depthOn(state), now);
+  start(state: PrefillRankState, { prompt, matches, hotSize }: PrefixMatch, now: number, canSlice = false) {
+    const matched = matches.depthOn(state);
+    const cached = sizeOfBlocks(matched);
+    const slice = canSlice ? state.sliceOf(prompt, cached) : undefined;
+    if (!slice) state.slices.noteRequest(prompt.size - cached, cached - hotSize, now);
+    const started = state.start(prefixOf(prompt, slice), matched, now);
     state.version = ++this.#versions;
     state.review(now, this.states.length, this.#backlog);
     state.isOpen = state.hasRoom;
     if (state.isOpen) this.#openings.push(state);
     else this.open = this.open.filter((other) => other !== state);
-    return started;
+    return { ...started, slice };
   }
 
   /** Nothing for a rank that does not prefill. */

@@ -4,7 +4,7 @@ import type { Clock } from "../clock.ts";
 import type { Rank } from "../fleet/engine.ts";
 import { type Constraints, type FleetView, tiers } from "./constraints.ts";
 import type { FleetStats } from "./fleet-stats.ts";
-import type { PromptPrefix, PromptUsage, Work } from "./placer.ts";
+import type { PromptPrefix, PromptUsage, Slice, Work } from "./placer.ts";
 import { Planner, type PrefixMatch } from "./planner.ts";
 import type { PrefillRankState } from "./prefill-rank.ts";
 import { type Waiting, WaitingList } from "./waiting-list.ts";
@@ -17,7 +17,7 @@ const sweepIntervalMs = 100;
 const ranksPerMsBetweenPlans = 32;
 
 /** Called once, maybe at once: with the rank and the function that ends its prefill, or with none if no engine is left. */
-type OnTurn = (rank: Rank | undefined, end?: (usage: PromptUsage | undefined) => void) => void;
+type OnTurn = (rank: Rank | undefined, end?: (usage: PromptUsage | undefined) => void, slice?: Slice) => void;
 
 export interface QueueOptions {
   readonly clock: Clock;
@@ -61,11 +61,6 @@ export class PrefillQueue {
   constructor(view: FleetView, options: QueueOptions) {
     this.#options = options;
     this.#planner = new Planner(view, options.stats);
-  }
-
-  /** Whether a prompt's prefix could change where or when it runs. */
-  get hasChoice(): boolean {
-    return this.#planner.followFleet().length > 1 || this.#size > 0;
   }
 
   /** Gives the function that withdraws it. */
@@ -176,7 +171,7 @@ export class PrefillQueue {
 
   #start(waiter: Waiter, state: PrefillRankState, now: number): void {
     const { clock, stats } = this.#options;
-    const started = this.#planner.start(state, waiter.match, now);
+    const started = this.#planner.start(state, waiter.match, now, waiter.constraints.demand.work?.canSlice);
     let isOpen = true;
     const end = (usage: PromptUsage | undefined) => {
       if (!isOpen) return;
@@ -193,7 +188,7 @@ export class PrefillQueue {
     // A plain engine's whole reply does not show when its prefill ended, so that is taken to be on time.
     const cancel = isUnseen ? clock.after(started.expectedMs, () => end(undefined)) : undefined;
     if (isUnseen) stats.meanWork.add(started.work);
-    waiter.onTurn(state.rank, end);
+    waiter.onTurn(state.rank, end, started.slice);
   }
 
   /** Far down the queue, only an idle rank is worth taking a waiter from its warmer one. */

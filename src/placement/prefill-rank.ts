@@ -6,9 +6,10 @@ import { Average } from "./average.ts";
 import { CostModel, type Timing, workOf } from "./cost-model.ts";
 import type { FleetStats } from "./fleet-stats.ts";
 import { InFlightPrefills } from "./in-flight.ts";
-import type { PromptPrefix, PromptUsage } from "./placer.ts";
+import type { PromptPrefix, PromptUsage, Slice } from "./placer.ts";
 import { PrefixIndex } from "./prefix-index.ts";
 import { hashOf } from "./rendezvous.ts";
+import { SlicePolicy } from "./slices.ts";
 
 // Engines cache whole blocks and add a template, so a difference below this many tokens proves nothing.
 const tokensThatCount = 256;
@@ -42,6 +43,7 @@ export class PrefillRankState {
   readonly isPlain: boolean;
   readonly restartEpoch: number;
   readonly index: PrefixIndex;
+  readonly slices: SlicePolicy;
   readonly inFlight = new InFlightPrefills();
 
   // As of the latest `review`.
@@ -84,6 +86,7 @@ export class PrefillRankState {
     this.restartEpoch = rank.engine.health.restartEpoch;
     this.#stats = stats;
     this.index = new PrefixIndex(stats.tables);
+    this.slices = new SlicePolicy(stats);
   }
 
   get hasRoom(): boolean {
@@ -97,6 +100,12 @@ export class PrefillRankState {
     this.waitMs = this.#fixedWaitMs + (this.#model.runsInParallel ? 0 : this.#backlogMs);
     this.roomInMs = this.#model.queues ? Math.max(0, this.#backlogMs - this.#neededMs(backlog)) : 0;
     this.plannedMs = 0;
+  }
+
+  /** How much of the prompt to compute before others get a turn, or nothing for all of it. */
+  sliceOf(prompt: PromptPrefix, cached: number): Slice | undefined {
+    // Only the counts of cached tokens can show that slices are joined.
+    return this.#reportsCachedTokens ? this.slices.firstSliceOf(prompt, cached) : undefined;
   }
 
   start({ size, blocks }: PromptPrefix, matched: number, sentAt: number): StartedPrefill {
@@ -124,6 +133,7 @@ export class PrefillRankState {
       const hadStrangePrefix = blocks.length > 0 && (cached ?? 0) > 1.25 * recalled.size + 4 * noticeable;
       // Until replicas agree on homes, they meet each other's prefixes only by chance, so that counts more.
       stats.signsOfOthers.add(hadStrangePrefix ? 3 : Number(this.#hasOtherWork(size, timing, wasAlone)));
+      stats.noteLatency(size, timing.latencyMs);
       this.#learn(timing);
     };
     return { work: prefill.work, expectedMs: prefill.expectedWaitMs + prefill.work * this.msPerByte, end };

@@ -3,7 +3,8 @@
 import type { Role } from "../connectors/peer.ts";
 import type { EngineId, RankId } from "../fleet/engine.ts";
 import type { LeaseId, SchedulerLine } from "./messages.ts";
-import type { Lease, PromptUsage, Work } from "./placer.ts";
+import type { Lease, PromptUsage, Slice, Work } from "./placer.ts";
+import { sliced } from "./slices.ts";
 
 export interface LeaseReporter {
   readonly line: SchedulerLine | undefined;
@@ -24,7 +25,7 @@ export class ReportedLease implements Lease {
   constructor(id: LeaseId, own: Lease, work: Work | undefined, reporter: LeaseReporter) {
     this.#id = id;
     this.#own = own;
-    this.#work = work;
+    this.#work = work && sliced(work, own.slice);
     this.#reporter = reporter;
   }
 
@@ -34,6 +35,10 @@ export class ReportedLease implements Lease {
 
   get decode(): RankId {
     return this.#own.decode;
+  }
+
+  get slice(): Slice | undefined {
+    return this.#own.slice;
   }
 
   /** Tells a scheduler that has not heard of it all that it needs. */

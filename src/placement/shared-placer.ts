@@ -5,7 +5,7 @@ import type { Clock } from "../clock.ts";
 import type { RankId } from "../fleet/engine.ts";
 import type { LocalPlacer } from "./local-placer.ts";
 import type { FromScheduler, LeaseId, SchedulerLine } from "./messages.ts";
-import type { Demand, Forecast, Lease, Placer, PromptPrefix, Work } from "./placer.ts";
+import type { Demand, Forecast, Lease, Placer, PromptPrefix, Slice, Work } from "./placer.ts";
 import { RecentPrefixes } from "./recent-prefixes.ts";
 import { type LeaseReporter, ReportedLease } from "./reported-lease.ts";
 import { Ticket } from "./ticket.ts";
@@ -42,8 +42,7 @@ export class SharedPlacer implements Placer, LeaseReporter {
   }
 
   get usesPrefixes(): boolean {
-    // Others' requests may be waiting, which this process cannot see.
-    return this.#local.usesPrefixes || (this.line !== undefined && this.#local.hasQueue);
+    return this.#local.usesPrefixes;
   }
 
   place(demand: Demand): Ticket<Lease> {
@@ -95,7 +94,7 @@ export class SharedPlacer implements Placer, LeaseReporter {
     if (!waiter || waiter.local) return false;
     if (answer[0] === "queued") waiter.ticket.startWaiting();
     else if (answer[0] === "declined") this.#placeHere(waiter);
-    else this.#accept(waiter, answer[2], answer[3] ?? undefined);
+    else this.#accept(waiter, answer[2], answer[3] ?? undefined, answer[4] ?? undefined);
     return true;
   }
 
@@ -112,9 +111,9 @@ export class SharedPlacer implements Placer, LeaseReporter {
     line.send(["place", waiter.id, this.#pool, { ...this.#demandOf(waiter), standing: undefined }], true);
   }
 
-  #accept(waiter: Waiter, decode: RankId, prefill: RankId | undefined): void {
+  #accept(waiter: Waiter, decode: RankId, prefill: RankId | undefined, slice: Slice | undefined): void {
     const { id, demand, ticket } = waiter;
-    const own = this.#local.accept(demand, decode, prefill);
+    const own = this.#local.accept(demand, decode, prefill, slice);
     if (!own) {
       this.line?.send(["end", id], true);
       this.#placeHere(waiter);

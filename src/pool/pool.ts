@@ -64,6 +64,7 @@ export class Pool {
       fleetChanges: () => fleet.changes,
       links,
       kvHoldMs: this.holdOf().ms,
+      transfersOnlyMisses: connector.kv.transfersOnlyMisses === true,
       rankOf: (id) => fleet.rankOf(id),
     };
     const local = new LocalPlacer(this.#view);

@@ -142,7 +142,9 @@ export class Session {
     const grant = (lease: Lease | undefined) => {
       this.#tickets.delete(id);
       if (lease) this.#mirror(id, pool, lease, this.#options.clock.now());
-      this.#answer(lease ? ["granted", id, lease.decode, lease.prefill ?? null] : ["declined", id]);
+      this.#answer(
+        lease ? ["granted", id, lease.decode, lease.prefill ?? null, lease.slice ?? null] : ["declined", id],
+      );
     };
     const ticket = pool.placer.place(Object.assign(demand, { standing }));
     if (ticket.isSettled) grant(ticket.result);

@@ -35,6 +35,8 @@ export interface RequestRecord {
   outcome: string;
   param?: string;
   fallback?: string;
+  /** How many slices of its prompt were prefilled before the whole. */
+  slices?: number;
   queue_ms?: number;
   first_token_ms?: number;
   total_ms?: number;

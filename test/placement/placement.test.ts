@@ -161,3 +161,20 @@ test.for([true, false])(
     expect(Math.max(...prefills.map(({ claims }) => claims.legs))).toBeLessThan(65);
   },
 );
+
+test.for([
+  ["stays on the decode rank that has its KV", {}, undefined, true],
+  ["leaves one that is nearly full", {}, 0.9, false],
+  ["goes to the emptier where all KV is sent anyway", { transfersOnlyMisses: false }, undefined, false],
+])("a conversation %s", ([, options, kvUsage, stays]) => {
+  const { placer, prompt, decodes } = rigOf([batching()], { decodes: 2, ...options });
+  const place = (request) => placer.place({ want: "pair", work: workOf(request) }).result;
+  const turn = prompt(100_000);
+  const first = place(turn);
+  first.prefillDone({ promptTokens: turn.tokens });
+  first.firstToken();
+  decodes.find(({ ranks }) => ranks[0].id === first.decode).ranks[0].gauges = { kvUsage, waiting: 0 };
+  const second = place(prompt(101_000, turn));
+  second.reconsider([]);
+  expect(second.decode === first.decode).toBe(stays);
+});

@@ -52,6 +52,7 @@ export function placerOf(clock, engines, options = {}) {
     queueTimeoutMs: 600_000,
     kvHoldMs: 30_000,
     localPrefillTokens: 0,
+    transfersOnlyMisses: true,
     maxDetachedLegs: 1,
   };
   const rankOf = (id) => engines.flatMap(({ ranks }) => ranks).find((rank) => rank.id === id);

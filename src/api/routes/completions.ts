@@ -56,6 +56,7 @@ export const chat: GenerationApi = {
   lengthFinish: "sure",
   templateTokens: 1024,
   promptKeys: ["messages"],
+  cuts: ["turns", "tokens"],
   layout: { idsAt: "kv_transfer_params", limit: chatLimit },
   isChat: true,
   read(body) {
@@ -78,6 +79,7 @@ export const completions: GenerationApi = {
   lengthFinish: "sure",
   templateTokens: 8,
   promptKeys: ["prompt"],
+  cuts: ["tokens"],
   layout: { idsAt: "prompt", limit: completionLimit },
   read(body) {
     const values = fields.readFields(body, names);

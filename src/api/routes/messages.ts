@@ -77,6 +77,7 @@ export const messages: GenerationApi = {
   lengthFinish: "unsure",
   templateTokens: 1024,
   promptKeys: ["system", "messages"],
+  cuts: ["turns"],
   isChat: true,
   read(body) {
     const values = fields.readFields(body, ["stream", "max_tokens", "min_tokens", "stop_sequences"]);
@@ -92,7 +93,7 @@ export const messages: GenerationApi = {
     const edits = withParams(params);
     if (kind === "answer") return edits;
     // The engine lets a thinking budget exceed the limit on a prefill leg only. Both types give one prompt.
-    if (kind === "release" && hasThinkingBudget(body)) edits.thinking = { type: "adaptive" };
+    if (kind !== "prefill" && hasThinkingBudget(body)) edits.thinking = { type: "adaptive" };
     // An engine that has no min_tokens on this API ignores it.
     return Object.assign(edits, { stream: false, max_tokens: 1, min_tokens: 1, stop_sequences: undefined });
   },

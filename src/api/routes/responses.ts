@@ -77,6 +77,7 @@ export const responses: GenerationApi = {
   lengthFinish: "likely",
   templateTokens: 1024,
   promptKeys: ["instructions", "input"],
+  cuts: ["turns"],
   isChat: true,
   ignoresHeaders: true,
   read(body) {

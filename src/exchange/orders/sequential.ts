@@ -6,6 +6,7 @@ import { wouldRefuse } from "../context-limit.ts";
 import { sendDecode } from "../decode.ts";
 import { type Failure, stopped, unplaced } from "../failure.ts";
 import { sendPrefill } from "../prefill.ts";
+import { ReusedIds } from "../reused-ids.ts";
 import { comparePrompts, rendersAlike } from "../same-prompt.ts";
 import type { SplitAttempt } from "../split-attempt.ts";
 import { alone } from "./plain.ts";
@@ -14,7 +15,14 @@ export async function sequentially(
   attempt: SplitAttempt,
   order: SequentialOrder,
 ): Promise<Failure | undefined> {
-  const { request, pool, prefill, transfer, failover, spec } = attempt;
+  const { request, pool, prefill, transfer, failover, spec, body } = attempt;
+  if (body && failover)
+    attempt.reusedIds = ReusedIds.for(
+      spec,
+      body.index,
+      attempt.decode.engine,
+      request.services.maxReplyBytes,
+    );
   // KV that is pushed must be released, which is safe only after a prefill that is known to have succeeded.
   const { leg, outcome } = sendPrefill(
     attempt,

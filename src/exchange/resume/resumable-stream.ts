@@ -1,7 +1,13 @@
 // Keeps a caller's stream going on other engines when its own fails, stalls or is drained.
 
 import { doneEvent } from "../../api/chunks.ts";
-import { asksForIds, continuationOf, limitOf, whyNoContinuation } from "../../api/continuation.ts";
+import {
+  asksForIds,
+  continuationOf,
+  limitOf,
+  mostBytesPerId,
+  whyNoContinuation,
+} from "../../api/continuation.ts";
 import type { GenerationSpec } from "../../api/generation.ts";
 import type { ChoicesLayout } from "../../api/sampling.ts";
 import type { TokenIdSupport } from "../../connectors/token-ids.ts";
@@ -21,8 +27,6 @@ import { SegmentSink } from "./segment-sink.ts";
 import { isTelling, ownEvent, type StreamFacts, splice, usageEvent } from "./splice.ts";
 
 const noRoom = "the proxy had no room to keep its prompt (--max-resume-bytes)";
-// A token takes at least one byte of the body, and its id at most this many in the event that reports the prompt.
-const mostBytesPerId = 8;
 // The ids of a text take about one and a half times its size. Those that there is no room for are not asked for.
 const keptPerByte = 2.5;
 // A move is tried again soon if the stream was between two seams, and later if the next engine failed.

@@ -100,16 +100,19 @@ export const completionsWire: Wire = {
     const message = callsTool(job)
       ? { role: "assistant", content: null, tool_calls: [toolCall(job, JSON.stringify({ text }))] }
       : { role: "assistant", content: text };
+    const promptIds = job.api !== "tokens" &&
+      job.body.return_token_ids && { prompt_token_ids: job.prompt.ids() };
     const choices = Array.from({ length: job.choices }, (_, index) => ({
       index,
       logprobs: null,
-      ...(isChat(job) ? { message } : plain(job, text, output.ids)),
+      ...(isChat(job) ? { message } : { ...plain(job, text, output.ids), ...promptIds }),
       ...finish(job, output),
       routed_experts: sglext(job, output) ? undefined : output.experts,
     }));
     return {
       ...envelope(job, false),
       choices,
+      ...(isChat(job) && promptIds),
       usage: usage(job, output),
       sglext: sglext(job, output),
       kv_transfer_params: params,
