@@ -83,7 +83,7 @@ const checks = {
   streams: () =>
     withStack(async ({ proxy, decode }) => {
       const streams = 5000;
-      const [sample] = samplesOf("128 KB prose", 1, 60);
+      const [sample] = samplesOf("128 KB prose", 1, 110);
       await decode[0].setPace({ tokenMs: 1000 });
       const idle = proxy.residentMiB();
       const replies = [];
