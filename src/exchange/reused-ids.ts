@@ -44,14 +44,19 @@ export class ReusedIds implements PromptIdsTaker {
   }
 
   /** Adds them to a decode leg's edits, if that engine would answer as it would to the text. */
-  addTo(edits: Edits, params: unknown, decode: Engine, promptTokens = Number.POSITIVE_INFINITY): Edits {
+  addTo(
+    edits: Edits,
+    params: unknown,
+    decode: Engine,
+    promptTokens = Number.POSITIVE_INFINITY,
+  ): Edits | undefined {
     const { api, tokensNeeded } = this.#spec;
     const ids = this.#ids;
     // Given ids, vLLM shortens an answer that does not fit, where it would refuse the text.
     const fits = promptTokens + tokensNeeded <= (decode.models.contextLength ?? 0);
     // A guard in front of the engine limits the parameters' size.
     const isShort = ids && ids.length + (Buffer.isBuffer(params) ? params.length : 0) < maxParamsBytes - 1024;
-    if (!isShort || !fits || !does("takesPromptIds", decode.version)) return edits;
+    if (!isShort || !fits || !does("takesPromptIds", decode.version)) return undefined;
     const { idsAt } = api.layout as ChoicesLayout;
     return idsAt === "prompt" ? { ...edits, prompt: ids } : withPromptIds(edits, params, ids);
   }

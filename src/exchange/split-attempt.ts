@@ -113,7 +113,14 @@ export class SplitAttempt extends Attempt implements Peers {
     });
     if (!this.reusedIds || kind === "release") return edits;
     if (kind === "prefill") return { ...edits, return_token_ids: true };
-    return this.reusedIds.addTo(edits, params, this.decode.engine, this.prefilled?.reply.promptTokens);
+    const withIds = this.reusedIds.addTo(
+      edits,
+      params,
+      this.decode.engine,
+      this.prefilled?.reply.promptTokens,
+    );
+    if (withIds) this.log({ reused_ids: true });
+    return withIds ?? edits;
   }
 
   override dropBody(): void {

@@ -20,6 +20,8 @@ export interface AttemptRecord {
   cached_tokens?: number | undefined;
   /** From sending the decode leg to its first token, or to its whole reply. */
   decode_ms?: number;
+  /** Set where the decode leg had the prefill's token ids. */
+  reused_ids?: boolean;
   failure?: string;
   release_leg?: boolean;
 }
