@@ -68,6 +68,11 @@ describe("a message is told from its look-alikes", () => {
     "WARNING 01-02 10:00:00 [a.py:9] ImportError: liba.so.1: cannot open shared object file",
     "WARNING 01-02 10:00:00 [import_utils.py:9] No module named 'mori'",
     glog("transfer_engine_impl", "Using cross-node NVLink transport (forced or no HCA detected)", "I"),
+    vllm(
+      "system_utils",
+      "Found ulimit of 20000 and failed to automatically increase with error current limit exceeds maximum limit. This can cause fd limit errors like `OSError: [Errno 24] Too many open files`. Consider increasing with ulimit -n",
+      "WARNING",
+    ),
   ])("no alarm for: %s", async (line) => expect(await explain(line)).toEqual([]));
 
   test("NVLink is a fallback only after no device was found", async () => {

@@ -51,7 +51,9 @@ export const systemFragments: Fragments = {
   "No such device": noSuchDevice,
   "zmq.error.Again": ({ startup, isInTransferCode }) =>
     isInTransferCode && startup.server === "vllm" ? { code: "side_channel_silent" } : undefined,
-  "Too many open files": "open_files_exhausted",
+  // vLLM quotes this error when it warns, at start, of a limit that it could not raise.
+  "Too many open files": ({ before }) =>
+    before.includes("can cause fd limit errors") ? undefined : { code: "open_files_exhausted" },
   "No module named '": missingModule,
   "Please install mooncake": { code: "library_missing", value: packages.mooncake },
   "Mooncake is not available": missing(packages.mooncake),
