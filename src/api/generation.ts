@@ -101,6 +101,8 @@ export interface GenerationApi {
   readonly promptKeys: readonly string[];
   /** The ways in which it can be sent only the start of a prompt, the best first. */
   readonly cuts?: readonly CutKind[];
+  /** Set where only its `/render` route gives a prompt's token ids. */
+  readonly rendersIds?: true;
   /** Set where the answer is a list of choices. */
   readonly layout?: ChoicesLayout;
   /** Set where the engine makes the prompt with its chat template. */

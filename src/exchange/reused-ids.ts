@@ -1,10 +1,9 @@
-// Gives the decode leg the token ids that the prefill engine made, so that a long prompt is tokenised once.
+// Gives the decode leg a long prompt's token ids, so that the answer does not wait for a second tokenising.
 
 import type { BodyIndex, Edits } from "../api/body-index.ts";
 import { mostBytesPerId, withPromptIds } from "../api/continuation.ts";
 import type { GenerationSpec } from "../api/generation.ts";
 import { PromptIdsCutter, type PromptIdsTaker } from "../api/prompt-ids-cutter.ts";
-import type { ChoicesLayout } from "../api/sampling.ts";
 import { maxParamsBytes } from "../connectors/params/parse.ts";
 import { does } from "../connectors/releases.ts";
 import type { Engine } from "../fleet/engine.ts";
@@ -28,7 +27,10 @@ export class ReusedIds implements PromptIdsTaker {
     const { length } = body.bytes;
     const idsAt = spec.api.layout?.idsAt;
     if (length < leastBytes || length * mostBytesPerId > maxReplyBytes) return undefined;
-    const isText = idsAt === "kv_transfer_params" || (idsAt === "prompt" && body.raw("prompt")?.[0] === 0x22);
+    const isText =
+      spec.api.rendersIds ||
+      idsAt === "kv_transfer_params" ||
+      (idsAt === "prompt" && body.raw("prompt")?.[0] === 0x22);
     const isSet = (key: string) => body.raw(key) !== undefined && body.raw(key)?.[0] !== 0x66;
     const isReusable = isText && !spec.tokenIds?.prompt && !needsText.some(isSet);
     return isReusable && does("takesPromptIds", decode.version) ? new ReusedIds(spec) : undefined;
@@ -39,7 +41,7 @@ export class ReusedIds implements PromptIdsTaker {
     return new PromptIdsCutter(this).cut(reply);
   }
 
-  take([ids]: Buffer[]): void {
+  take([ids]: readonly (Buffer | undefined)[]): void {
     this.#ids = ids;
   }
 
@@ -57,7 +59,6 @@ export class ReusedIds implements PromptIdsTaker {
     // A guard in front of the engine limits the parameters' size.
     const isShort = ids && ids.length + (Buffer.isBuffer(params) ? params.length : 0) < maxParamsBytes - 1024;
     if (!isShort || !fits || !does("takesPromptIds", decode.version)) return undefined;
-    const { idsAt } = api.layout as ChoicesLayout;
-    return idsAt === "prompt" ? { ...edits, prompt: ids } : withPromptIds(edits, params, ids);
+    return api.layout?.idsAt === "prompt" ? { ...edits, prompt: ids } : withPromptIds(edits, params, ids);
   }
 }

@@ -37,7 +37,7 @@ export class SplitAttempt extends Attempt implements Peers {
   fetch: KvFetch | undefined;
   /** Present where slices of its prompt went before it. */
   readonly slicing: Slicing | undefined;
-  /** Present where the prefill engine is asked for its token ids, for as long as a decode leg may be sent. */
+  /** Present where the prompt's token ids are asked for, for as long as a decode leg may be sent. */
   reusedIds: ReusedIds | undefined;
 
   constructor(options: AttemptOptions, spec: GenerationSpec, slicing?: Slicing) {
@@ -112,7 +112,7 @@ export class SplitAttempt extends Attempt implements Peers {
       stopIds: showsStopIds ? stopIdsFor(this.prefill.engine.version) : undefined,
     });
     if (!this.reusedIds || kind === "release") return edits;
-    if (kind === "prefill") return { ...edits, return_token_ids: true };
+    if (kind === "prefill") return this.spec.api.rendersIds ? edits : { ...edits, return_token_ids: true };
     const withIds = this.reusedIds.addTo(
       edits,
       params,

@@ -49,7 +49,7 @@ describe.each([
       const { slices, attempts } = await fleet.proxy.logOf(reply);
       expect([ended, slices, attempts.length]).toEqual([["short", "long"], 1, 1]);
       expect(attempts[0].cached_tokens).toBeLessThan(200);
-      expect(attempts[0].reused_ids).toBe(path === chatPath || undefined);
+      expect(attempts[0].reused_ids).toBe(true);
       // The salt makes it compute the whole prompt for itself.
       const alone = await ask(fleet.decode.url, { ...body, cache_salt: "alone" }, { path });
       expect(reply.text).toBe(alone.text);

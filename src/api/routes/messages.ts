@@ -78,6 +78,7 @@ export const messages: GenerationApi = {
   templateTokens: 1024,
   promptKeys: ["system", "messages"],
   cuts: ["turns"],
+  rendersIds: true,
   isChat: true,
   read(body) {
     const values = fields.readFields(body, ["stream", "max_tokens", "min_tokens", "stop_sequences"]);
