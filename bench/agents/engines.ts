@@ -23,7 +23,9 @@ const send = (response: ServerResponse, reply: object) =>
 /** Calls back with the prompt, once it has been tokenised. As in vLLM, Messages ignores truncation. */
 function read(tokeniser: Tokeniser, path: string, body, onRead): void {
   const ids = body.kv_transfer_params?.prompt_token_ids;
-  const { tokens, blocks } = readPrompt(ids ?? body.messages.map(({ content }) => content).join(""));
+  const { tokens, blocks } = ids
+    ? wires[path].readIds(ids)
+    : readPrompt(body.messages.map(({ content }) => content).join(""));
   const most = (path === "/v1/chat/completions" && body.truncate_prompt_tokens) || tokens;
   tokeniser.read(tokens, ids ? "ids" : "text", () =>
     onRead(inWholeIds({ tokens: Math.min(most, tokens), blocks })),
@@ -98,7 +100,7 @@ vllm:cache_config_info{engine="0",block_size="${blockTokens}",num_gpu_blocks="${
       const onBody = (body) =>
         read(tokeniser, path, body, (prompt) =>
           isRender
-            ? send(response, { token_ids: asIds(prompt) })
+            ? send(response, { token_ids: wires[path].idsOf(prompt) })
             : generate(wires[path], body, prompt, response),
         );
       json(request)

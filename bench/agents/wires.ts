@@ -2,7 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import { blockTokens } from "../ttft/block-cache.ts";
-import { asText } from "../ttft/prompts.ts";
+import { asIds, asText, readPrompt } from "../ttft/prompts.ts";
 import type { Turn } from "./workload.ts";
 
 // The trace does not say where messages end.
@@ -30,6 +30,8 @@ const message = { id: "msg_0", type: "message", role: "assistant", model: "demo"
 export const wires = {
   "/v1/chat/completions": {
     request: conversationOf,
+    idsOf: asIds,
+    readIds: readPrompt,
     whole: (prompt_tokens, cached_tokens, prompt_token_ids) =>
       chatReply(
         { message: { role: "assistant", content: "token" }, finish_reason: "length" },
@@ -55,6 +57,13 @@ export const wires = {
       system: [{ type: "text", text: `x-anthropic-billing-header: cch=${randomUUID()};` }],
       ...conversationOf(turn),
     }),
+    // The proxy counts these, so there must be one for each token.
+    idsOf({ tokens, blocks }) {
+      const ids = new Array(tokens).fill(0);
+      for (let at = 0; at < tokens; at += blockTokens) ids[at] = blocks[at / blockTokens];
+      return ids;
+    },
+    readIds: (ids) => ({ tokens: ids.length, blocks: ids.filter((_, at) => at % blockTokens === 0) }),
     whole: (tokens, cached) => ({
       ...message,
       stop_reason: "max_tokens",

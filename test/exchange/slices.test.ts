@@ -65,7 +65,7 @@ describe("a long prefill", () => {
       expect(computed).toBeLessThan(1.1 * prompt.tokens);
       expect(await proxy.logOf(reply)).toMatchObject({
         slices: slices().length,
-        attempts: [{ cached_tokens: 0 }],
+        attempts: [{ cached_tokens: 0, reused_ids: true }],
       });
     },
   );
