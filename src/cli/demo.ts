@@ -33,7 +33,7 @@ export const command: Command = {
 
   async run(args) {
     const demoTable = { ...table, ...demoFlags };
-    const given = (await loadSettings(demoTable, args, process.env)).settings;
+    const given = (await loadSettings(demoTable, args, process.env, ["keys"])).settings;
     const fault = faults[given.fault ?? ""];
     const connector = fault?.connector ?? given.connector;
     if (given.prefill.length + given.decode.length > 0) {
@@ -62,6 +62,7 @@ export const command: Command = {
     const serving = await load();
     const findings = fault && (await showFault(fault, serving, engines));
     const { settings } = serving;
+    const key = settings.api_key[0] ?? serving.keys[0]?.secrets[0];
     return runProxy({
       settings,
       config: { serving, load },
@@ -69,8 +70,8 @@ export const command: Command = {
       // Simulated engines need no key, so there is none to lend.
       secrets: loadSecrets(settings, {}),
       onListening(proxy) {
-        console.log(invitation(proxy, settings));
-        if (given.traffic) sendTraffic(proxy.url, given.traffic, settings.api_key[0]);
+        console.log(invitation(proxy, settings, key !== undefined));
+        if (given.traffic) sendTraffic(proxy.url, given.traffic, key);
       },
     });
   },
@@ -78,10 +79,11 @@ export const command: Command = {
 
 function invitation(
   { url, adminUrl }: RunningProxy,
-  { connector, api_key, admin_token }: ServeSettings,
+  { connector, admin_token }: ServeSettings,
+  needsKey: boolean,
 ): string {
   const request = { model: modelName, messages: [{ role: "user", content: "Hello" }] };
-  const key = api_key.length > 0 ? ' -H "authorization: Bearer $KEY"' : "";
+  const key = needsKey ? ' -H "authorization: Bearer $KEY"' : "";
   const curl = (body: object) =>
     `  curl -gs ${url}/v1/chat/completions${key} -H 'content-type: application/json' -d '${JSON.stringify(body)}'`;
   return `

@@ -11,7 +11,7 @@ import { describePools, poolsAsJson } from "../doctor/fleet/describe.ts";
 import { examine } from "../doctor/fleet/examine.ts";
 import { describeFindings, findingsAsJson } from "../doctor/report.ts";
 import { aboutPool } from "../pool/availability.ts";
-import { Access } from "../server/access.ts";
+import { Access, Keys } from "../server/access.ts";
 import { callbackRoute } from "../server/routes.ts";
 import { createServer } from "../server/server.ts";
 import { listen } from "./listen.ts";
@@ -98,7 +98,7 @@ async function listenForCallbacks(
   bodyBudget: ByteBudget,
 ) {
   const access = new Access({
-    apiKeys: [],
+    keys: new Keys([]),
     engineAuthorization: undefined,
     corsOrigins: [],
     listensOnLoopback: false,

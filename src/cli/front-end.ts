@@ -5,7 +5,7 @@ import { ByteBudget } from "../api/byte-budget.ts";
 import type { Secrets } from "../config/secrets.ts";
 import { toMs } from "../config/values.ts";
 import type { Admitter } from "../placement/admission.ts";
-import { Access } from "../server/access.ts";
+import { Access, type Keys } from "../server/access.ts";
 import { clientAddressBehind } from "../server/client-address.ts";
 import { OpenFiles } from "../server/open-files.ts";
 import type { Route } from "../server/route.ts";
@@ -26,10 +26,12 @@ export interface FrontEnd {
 export interface ServingContext extends PoolContext {
   readonly bodyBudget: ByteBudget;
   readonly openFiles: OpenFiles;
+  readonly keys: Keys;
 }
 
 interface ContextOptions {
   readonly place: Place;
+  readonly keys: Keys;
   /** How many processes take callers, each with its own open files. */
   readonly workers?: number;
   readonly admission?: Admitter;
@@ -39,7 +41,7 @@ export async function buildContext(
   given: ProxySettings,
   secrets: Secrets,
   log: Pick<Log, "logger" | "dropped">,
-  { place, workers = 1, admission }: ContextOptions,
+  { place, keys, workers = 1, admission }: ContextOptions,
 ): Promise<ServingContext> {
   const { logger } = log;
   const bodyBudget = new ByteBudget(Math.max(given.max_held_bytes, ByteBudget.toFit(given.max_body_size)));
@@ -50,17 +52,17 @@ export async function buildContext(
     : openFiles.allowInFlight(given.max_in_flight, workers);
   const settings = { ...given, max_in_flight };
   const services = { ...buildServices(settings, bodyBudget, log, admission), tracing };
-  return { services, settings, secrets, place, bodyBudget, openFiles };
+  return { services, settings, secrets, place, bodyBudget, openFiles, keys };
 }
 
 export async function startFrontEnd(
-  { services, settings, secrets, bodyBudget, openFiles }: ServingContext,
+  { services, settings, secrets, bodyBudget, openFiles, keys }: ServingContext,
   routes: readonly Route[],
   history: HistoryFeed | undefined,
 ): Promise<FrontEnd> {
   const { host, port } = settings;
   const access = new Access({
-    apiKeys: settings.api_key,
+    keys,
     engineAuthorization: secrets.engineAuthorization,
     corsOrigins: settings.cors_origin,
     listensOnLoopback: isLoopback(host),

@@ -9,6 +9,7 @@ import type { Wanted } from "../fleet/fleet.ts";
 import { type Channel, tickMs } from "../scheduler/channel.ts";
 import { PrefixMerger } from "../scheduler/prefix-merger.ts";
 import { Session } from "../scheduler/session.ts";
+import type { NamedKey } from "../server/access.ts";
 import type { HistoryFeed } from "../telemetry/history-feed.ts";
 import type { Log } from "../telemetry/log.ts";
 import { checkReportsOf } from "../workers/fleet-mirror.ts";
@@ -16,10 +17,9 @@ import { Calls, channelOver, pack } from "../workers/ipc.ts";
 import { MetricsMerger } from "../workers/metrics-merger.ts";
 import { AdmissionLender } from "../workers/shared-admission.ts";
 import { Supervisor } from "../workers/supervisor.ts";
-import type { FrontEnd } from "./front-end.ts";
+import type { FrontEnd, ServingContext } from "./front-end.ts";
 import { reservePort } from "./listen.ts";
 import type { RunningPool } from "./running-pool.ts";
-import type { PoolContext } from "./services.ts";
 import type {
   PoolKey,
   PoolOutline,
@@ -42,10 +42,11 @@ interface Attended {
   /** Undefined until it is ready to hear of the pools. */
   inFlight: number | undefined;
   outlines: string | undefined;
+  namedKeys: readonly NamedKey[] | undefined;
 }
 
 export class Primary {
-  readonly #context: PoolContext;
+  readonly #context: ServingContext;
   readonly #running: readonly RunningPool[];
   readonly #log: Log;
   readonly #count: number;
@@ -58,7 +59,7 @@ export class Primary {
   #lastKey = 0;
   #ticks = 0;
 
-  constructor(context: PoolContext, running: readonly RunningPool[], log: Log, count: number) {
+  constructor(context: ServingContext, running: readonly RunningPool[], log: Log, count: number) {
     const { clock, metrics, callbacks, pools } = context.services;
     const { max_in_flight, max_queued } = context.settings;
     this.#context = context;
@@ -123,7 +124,7 @@ export class Primary {
   }
 
   #attend(worker: Worker, setup: string, history: HistoryFeed | undefined): () => void {
-    const { clock, pools, metrics, callbacks } = this.#context.services;
+    const { clock, pools, keyLimits, metrics, callbacks } = this.#context.services;
     const channel = channelOver(worker, clock);
     const engineOf = (key: PoolKey, id: string) =>
       this.#running.find((each) => this.#keys.get(each) === key)?.pool.fleet.engineOf(id);
@@ -136,8 +137,19 @@ export class Primary {
       metrics: () => metrics.text(),
       callback: (token, body) => callbacks.takeRelayed(token, body),
     });
-    const session = new Session({ clock, pools, prefixes: this.#prefixes, peer: "worker" }, channel);
-    const attended: Attended = { worker, channel, calls, session, inFlight: undefined, outlines: undefined };
+    const session = new Session(
+      { clock, pools, keyLimits, prefixes: this.#prefixes, peer: "worker" },
+      channel,
+    );
+    const attended: Attended = {
+      worker,
+      channel,
+      calls,
+      session,
+      inFlight: undefined,
+      outlines: undefined,
+      namedKeys: undefined,
+    };
     channel.on<ToPrimary>({
       log: ([, line]) => this.#log.write(line),
       history: ([, method, args]) =>
@@ -168,6 +180,7 @@ export class Primary {
   #tick(): void {
     const outlines = this.#packedOutlines();
     const now = this.#context.services.clock.now();
+    const { named } = this.#context.keys;
     const isReportDue = ++this.#ticks % ticksPerReport === 0;
     const reports = (isReportDue ? this.#running : []).map(
       (each): ToWorker => ["checks", this.#keys.get(each) as PoolKey, checkReportsOf(each.pool.fleet, now)],
@@ -176,6 +189,9 @@ export class Primary {
       const { worker, channel, session, inFlight } = attended;
       if (++channel.silentTicks > mostSilentTicks) worker.process.kill("SIGKILL");
       if (inFlight === undefined) continue;
+      // A worker listens only once it has its pools, so these go first.
+      if (attended.namedKeys !== named) channel.send(["keys", named] satisfies ToWorker);
+      attended.namedKeys = named;
       if (attended.outlines !== outlines) channel.send(["pools", outlines] satisfies ToWorker);
       attended.outlines = outlines;
       for (const report of reports) channel.send(report);

@@ -11,6 +11,7 @@ import type { Finding } from "../doctor/finding.ts";
 import type { EngineSpec } from "../fleet/engine.ts";
 import type { Admitter } from "../placement/admission.ts";
 import type { Pool } from "../pool/pool.ts";
+import { Keys } from "../server/access.ts";
 import type { AdminOptions } from "../server/admin/admin.ts";
 import { guardRoutes, serveRoutes } from "../server/routes.ts";
 import { inBackground } from "../telemetry/background.ts";
@@ -50,6 +51,7 @@ export async function startProxy(
   const workers = served?.workers === "auto" ? availableParallelism() : (served?.workers ?? 1);
   const context = await buildContext(settings, secrets, log, {
     place: served?.scheduler ? "replica" : "alone",
+    keys: new Keys(settings.api_key, config?.serving.keys),
     workers,
   });
   const { services } = context;

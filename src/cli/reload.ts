@@ -1,4 +1,4 @@
-// What SIGHUP does: applies the file's pools and engines, or says why not and changes nothing.
+// What SIGHUP does: applies the file's pools, engines and keys, or says why not and changes nothing.
 
 import { isDeepStrictEqual } from "node:util";
 import { mayBeToldOfEngines } from "../config/discovery.ts";
@@ -7,8 +7,8 @@ import { poolSettings } from "../config/pool-settings.ts";
 import { type PoolConfig, requireEveryRole } from "../config/pools.ts";
 import type { Serving } from "../config/serving.ts";
 import { inBackground } from "../telemetry/background.ts";
+import type { ServingContext } from "./front-end.ts";
 import { RunningPool } from "./running-pool.ts";
-import type { PoolContext } from "./services.ts";
 
 export interface Reloadable {
   readonly serving: Serving;
@@ -28,14 +28,18 @@ function changedKeys<Settings extends object>(before: Settings, after: Settings)
 export async function reload(
   { serving, load }: Reloadable,
   running: RunningPool[],
-  context: PoolContext,
+  context: ServingContext,
 ): Promise<void> {
   const { file } = serving;
   const { logger } = context.services;
   if (!file) return logger.warn("SIGHUP reloads the file named by --config, and there is none.");
   const added: RunningPool[] = [];
   try {
-    const { settings, pools, warnings } = await load();
+    const { settings, pools, keys, warnings } = await load();
+    if (keys.length + serving.settings.api_key.length === 0 && !context.keys.isEmpty)
+      throw new ConfigError(
+        "The file has no keys any more, so anyone could call the proxy. List one, or restart it to serve without.",
+      );
     const changed: string[] = [];
     const kept = new Map<RunningPool, PoolConfig>();
     for (const config of pools) {
@@ -60,6 +64,7 @@ export async function reload(
     await Promise.all(added.flatMap(({ pool: { fleet } }) => [fleet.start(), fleet.settled]));
     refuseMistakes();
     for (const [each, { listings }] of kept) each.discovery?.lists.config.replace(listings);
+    context.keys.named = keys;
     for (const each of added) each.watch();
     await Promise.all([...kept.keys()].map(({ pool }) => pool.fleet.settled));
     for (const each of running.splice(0, running.length, ...kept.keys(), ...added))
@@ -68,10 +73,10 @@ export async function reload(
     if (changed.length > 0)
       logger.warn(
         { file },
-        `Only engines and pools are reloaded. Restart the proxy to apply ${changed.join(", ")}.`,
+        `Only engines, pools and keys are reloaded. Restart the proxy to apply ${changed.join(", ")}.`,
       );
     logger.info(
-      { file, engines: pools.flatMap(({ listings }) => listings).length },
+      { file, engines: pools.flatMap(({ listings }) => listings).length, keys: keys.length || undefined },
       "configuration reloaded",
     );
   } catch (error) {

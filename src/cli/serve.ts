@@ -33,7 +33,7 @@ Each flag is also a variable (PD_PROXY_MAX_BODY_SIZE) and a key of the file (max
     return runProxy({
       settings: serving.settings,
       config: { serving, load },
-      secrets: loadSecrets(serving.settings, process.env),
+      secrets: loadSecrets(serving.settings, process.env, serving.keys.length > 0),
     });
   },
 };

@@ -8,6 +8,7 @@ import type { Secrets } from "../config/secrets.ts";
 import type { proxySettings } from "../config/settings.ts";
 import { toMs } from "../config/values.ts";
 import { Admission, type Admitter } from "../placement/admission.ts";
+import { KeyLimits } from "../placement/key-limits.ts";
 import { RetryBudget } from "../placement/retry-budget.ts";
 import { whyNotReady } from "../pool/availability.ts";
 import { Balancer } from "../pool/balancer.ts";
@@ -75,6 +76,7 @@ export function buildServices(
     logger: log.logger,
     balancer: new Balancer(clock),
     callbacks: new Callbacks(settings.callback_url),
+    keyLimits: new KeyLimits(clock),
     retryBudget: new RetryBudget(),
     watchdog: new Watchdog(clock),
     deadlines: deadlinesFrom(settings),

@@ -5,6 +5,7 @@ import type { Secrets } from "../config/secrets.ts";
 import type { EngineId, Reading } from "../fleet/engine.ts";
 import type { Wanted } from "../fleet/fleet.ts";
 import type { CallbackRelay } from "../pool/callbacks.ts";
+import type { NamedKey } from "../server/access.ts";
 import type { HistoryFeed } from "../telemetry/history-feed.ts";
 import type { MetricsJson } from "../telemetry/metrics.ts";
 import type { CheckReport, Finding } from "../workers/fleet-mirror.ts";
@@ -29,6 +30,7 @@ export interface PoolOutline extends Pick<PoolConfig, "label" | "roles" | "setti
 
 /** Strings that stand for objects are packed. */
 export type ToWorker =
+  | [kind: "keys", keys: readonly NamedKey[]]
   | [kind: "pools", outlines: string]
   | [kind: "checks", pool: PoolKey, reports: CheckReport[]]
   | [kind: "stop"]

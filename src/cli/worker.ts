@@ -5,6 +5,7 @@ import { systemClock as clock, every } from "../clock.ts";
 import { connectorOf } from "../config/pools.ts";
 import { tickMs } from "../scheduler/channel.ts";
 import { Following } from "../scheduler/following.ts";
+import { Keys } from "../server/access.ts";
 import { serveRoutes } from "../server/routes.ts";
 import { inBackground } from "../telemetry/background.ts";
 import { feedTo } from "../telemetry/history-feed.ts";
@@ -83,7 +84,7 @@ async function serve(): Promise<void> {
     share,
     secrets,
     { logger, dropped: () => 0 },
-    { admission, place: "worker" },
+    { admission, place: "worker", keys: new Keys(settings.api_key) },
   );
   const { services } = context;
   services.metrics.text = async () => (await primary.call("metrics")) ?? "";
@@ -92,6 +93,9 @@ async function serve(): Promise<void> {
 
   let updates = Promise.resolve();
   channel.on<ToWorker>({
+    keys: ([, named]) => {
+      context.keys.named = named;
+    },
     pools: ([, outlines]) => {
       updates = updates.then(() => follow(context, unpack(outlines))).then(firstPools.resolve);
     },
@@ -99,7 +103,7 @@ async function serve(): Promise<void> {
   });
   channel.send(["inFlight", 0] satisfies ToPrimary);
   await firstPools.promise;
-  const following = new Following(clock, services.pools, channel, "primary");
+  const following = new Following(services, channel, "primary");
   every(clock, tickMs, () => {
     following.tick();
     tell(["inFlight", admission.inFlight]);

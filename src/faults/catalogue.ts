@@ -49,7 +49,7 @@ export const catalogue = {
     status: 401,
     side: "caller",
     cause: "The API key is missing or wrong.",
-    fix: "Send a key from --api-key as `Authorization: Bearer KEY` or `x-api-key: KEY`.",
+    fix: "Send a key from --api-key or `keys` as `Authorization: Bearer KEY` or `x-api-key: KEY`.",
   },
   forbidden_origin: {
     status: 403,
@@ -104,6 +104,12 @@ export const catalogue = {
     side: "proxy",
     cause: "The queue, the memory for bodies or the open-file limit is used up.",
     fix: "Retry after `Retry-After`, add a replica, or raise the limit that the message names.",
+  },
+  rate_limited: {
+    status: 429,
+    side: "caller",
+    cause: "The caller's key is at its `max_in_flight` or `tokens_per_minute`.",
+    fix: "Retry after `Retry-After`, or raise that limit under `keys`.",
   },
   headers_too_large: {
     status: 431,

@@ -16,6 +16,8 @@ export interface ErrorDetails {
 export class Fault extends Error {
   readonly code: FaultCode;
   readonly problems: readonly Problem[];
+  /** In seconds, where a retry is known to be of no use sooner. */
+  retryAfter: string | undefined;
 
   constructor(code: FaultCode, message?: string, problems: readonly Problem[] = []) {
     super(message ?? `${catalogue[code].cause} ${catalogue[code].fix}`);

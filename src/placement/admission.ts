@@ -3,8 +3,15 @@
 import { Ticket } from "./ticket.ts";
 import { type Waiting, WaitingList } from "./waiting-list.ts";
 
+/** A request, as a queue sees it. */
+export type Applicant = Omit<Waiting, "dueAt">;
+
+export function waitingOf({ priority, arrivedAt, tenant, tokens }: Applicant): Waiting {
+  return { priority, arrivedAt, dueAt: arrivedAt, tenant, tokens };
+}
+
 export interface Queued extends Waiting {
-  /** Called when more urgent or earlier requests fill the queue. */
+  /** Called when requests with a better right to wait fill the queue. */
   refuse(): void;
 }
 
@@ -24,31 +31,31 @@ export class Admission {
 
   /** Requests that wait for admission or for an engine. */
   get queued(): number {
-    return this.#queued.inOrder.length;
+    return this.#queued.size;
   }
 
   /** Counts a request as waiting, until it calls the function that this gives. */
   enqueue(waiter: Queued): () => void {
     this.#queued.add(waiter);
-    if (this.queued > this.#maxQueued) this.#queued.inOrder.pop()?.refuse();
+    if (this.queued > this.#maxQueued) this.#queued.takeLast()?.refuse();
     return () => this.#queued.remove(waiter);
   }
 
   /** A request whose ticket settles as true must `leave`. */
-  enter(priority: number, arrivedAt: number): Ticket<true> {
+  enter(applicant: Applicant): Ticket<true> {
     const ticket = new Ticket<true>();
     if (this.inFlight < this.#maxInFlight) {
       this.inFlight++;
       return ticket.settle(true);
     }
-    const waiter = { priority, arrivedAt, dueAt: arrivedAt, ticket };
+    const waiter = { ...waitingOf(applicant), ticket };
     this.#outside.add(waiter);
     ticket.onWithdrawn = () => this.#outside.remove(waiter);
     return ticket;
   }
 
   leave(): void {
-    const next = this.#outside.inOrder.shift();
+    const next = this.#outside.takeFirst();
     if (next) next.ticket.settle(true);
     else this.inFlight--;
   }

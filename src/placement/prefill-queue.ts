@@ -13,6 +13,7 @@ import { type Waiting, WaitingList } from "./waiting-list.ts";
 const patienceInCosts = 9;
 const plannedPerGroup = 3;
 const sweepIntervalMs = 100;
+const newcomerMemoryMs = 60_000;
 // A plan reads every rank, so in a large fleet one plan answers all the events of a few milliseconds.
 const ranksPerMsBetweenPlans = 32;
 
@@ -69,7 +70,7 @@ export class PrefillQueue {
   }
 
   /** Gives the function that withdraws it. */
-  add({ prompt, priority }: Work, constraints: Constraints, onTurn: OnTurn): () => void {
+  add({ prompt, priority, tenant }: Work, constraints: Constraints, onTurn: OnTurn): () => void {
     const { clock, stats, patienceMs } = this.#options;
     const { model, named, standing, waitedMs = 0 } = constraints.demand;
     const now = clock.now();
@@ -81,7 +82,10 @@ export class PrefillQueue {
     const limits = standing?.tiers.size ? [standing.key, named] : named;
     const key = limits ? [model, ...limits].join() : model;
     const group = this.#groups.get(key) ?? { key, waiters: new Set(), planned: 0, openRank: undefined };
-    const waiter: Waiter = { match, constraints, group, onTurn, priority, dueAt, arrivedAt };
+    const tokens = match.leastWork / stats.bytesPerToken.value;
+    const waiter: Waiter = { match, constraints, group, onTurn, priority, dueAt, arrivedAt, tenant, tokens };
+    if (tenant) stats.hasTenants = true;
+    if (this.#waiters.hasOnlyOthersThan(waiter)) stats.newcomersUntil = now + newcomerMemoryMs;
     this.#groups.set(key, group);
     group.waiters.add(waiter);
     this.#waitingWork += match.leastWork;
@@ -114,7 +118,7 @@ export class PrefillQueue {
   }
 
   get #size(): number {
-    return this.#waiters.inOrder.length;
+    return this.#waiters.size;
   }
 
   #replan(): void {
@@ -142,34 +146,33 @@ export class PrefillQueue {
   /** While a rank has room, gives each waiter in turn its best rank: at once, or else in the plan. */
   #plan(now: number): void {
     const planner = this.#planner;
-    const { inOrder } = this.#waiters;
-    planner.review(now, inOrder.length, this.#waitingWork);
+    planner.review(now, this.#size, this.#waitingWork);
     let openGroups = this.#groups.size;
     for (const group of this.#groups.values()) {
       group.planned = 0;
       group.openRank = undefined;
     }
 
-    let position = 0;
-    for (; position < inOrder.length && openGroups > 0; position++) {
-      const waiter = inOrder[position] as Waiter;
+    let passed = 0;
+    this.#waiters.walk((waiter) => {
       const { match, constraints, group } = waiter;
-      if (group.planned < 0) continue;
+      passed++;
+      if (group.planned < 0) return true;
       if (!this.#isWorthPlanning(waiter, now)) {
         group.planned = -1;
-        openGroups--;
-        continue;
+        return --openGroups > 0;
       }
       const state = planner.choose(match, constraints, now);
       if (state?.hasRoom) {
         this.#start(waiter, state, now);
-        position--;
+        passed--;
       } else if (state) {
         planner.reserve(state, match);
         group.planned++;
       }
-    }
-    this.#planReach = position;
+      return true;
+    });
+    this.#planReach = passed;
     this.#nextPlanAt = now + Math.floor(planner.states.length / ranksPerMsBetweenPlans);
     this.#setTimer();
   }
@@ -177,17 +180,26 @@ export class PrefillQueue {
   #start(waiter: Waiter, state: PrefillRankState, now: number): void {
     const { clock, stats } = this.#options;
     const started = this.#planner.start(state, waiter.match, now);
+    const tokens = started.work / stats.bytesPerToken.value;
     let isOpen = true;
     const end = (usage: PromptUsage | undefined) => {
       if (!isOpen) return;
       isOpen = false;
       cancel?.();
       this.#inFlight--;
+      if (usage?.promptTokens) {
+        const { promptTokens, cachedTokens } = usage;
+        const expectedShare = Math.min(1, started.work / waiter.match.prompt.size);
+        const computed =
+          cachedTokens === undefined ? promptTokens * expectedShare : promptTokens - cachedTokens;
+        this.#waiters.correct(waiter, Math.max(1, computed) - tokens);
+      }
       started.end(isUnseen ? undefined : usage, clock.now());
       this.#replan();
     };
     this.#inFlight++;
     this.#remove(waiter);
+    this.#waiters.charge(waiter, tokens);
     const { want, work } = waiter.constraints.demand;
     const isUnseen = want === "plain" && !work?.isStreamed;
     // A plain engine's whole reply does not show when its prefill ended, so that is taken to be on time.

@@ -2,6 +2,7 @@
 // engine to have room. They share --queue-timeout and --max-queued.
 
 import { Fault } from "../faults/fault.ts";
+import { waitingOf } from "../placement/admission.ts";
 import { Ticket } from "../placement/ticket.ts";
 import type { Request } from "./request.ts";
 
@@ -11,7 +12,7 @@ import type { Request } from "./request.ts";
  */
 export async function waitInQueue<Result>(request: Request, ticket: Ticket<Result>, fix?: string) {
   if (ticket.isSettled) return ticket.result;
-  const { priority, arrivedAt, queuedMs = 0 } = request;
+  const { queuedMs = 0 } = request;
   const { clock, admission, deadlines } = request.services;
   const startedAt = clock.now() - queuedMs;
   const result = new Promise<Result | undefined>((resolve) => {
@@ -27,7 +28,7 @@ export async function waitInQueue<Result>(request: Request, ticket: Ticket<Resul
     request.stop(new Fault("overloaded", "Too many requests are waiting (--max-queued). Retry shortly."));
   let dequeue: (() => void) | undefined;
   ticket.whenWaiting(() => {
-    dequeue = admission.enqueue({ priority, arrivedAt, dueAt: arrivedAt, refuse });
+    dequeue = admission.enqueue({ ...waitingOf(request), refuse });
   });
   try {
     return await settled;

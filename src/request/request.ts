@@ -3,6 +3,7 @@
 
 import { randomUUID } from "node:crypto";
 import { Fault } from "../faults/fault.ts";
+import type { Principal, Tenant } from "../placement/tenant.ts";
 import { RequestLog } from "../telemetry/request-log.ts";
 import type { Body } from "./body.ts";
 import type { Services } from "./services.ts";
@@ -20,19 +21,26 @@ export interface Wait {
   dropSpareBody?(): boolean;
 }
 
+const usualPromptTokens = 1000;
+
 export class Request implements Watched {
   readonly id: string;
   readonly arrivedAt: number;
   readonly services: Services;
-  readonly sink: Sink;
+  /** It may be wrapped, until the request is served. */
+  sink: Sink;
   readonly log: RequestLog;
   /** Headers for every leg. */
   readonly legHeaders: Record<string, string | undefined>;
   /** Dropped at the first token, so that a long stream does not keep its prompt. */
   body: Body | undefined;
   isStreamed: boolean | undefined;
-  /** As in vLLM, lower goes first. */
-  priority = 0;
+  /** Set where the caller's key has a name. */
+  principal: Principal | undefined;
+  /** What admission takes its prompt to cost. */
+  tokens = usualPromptTokens;
+  /** The tokens of its answer, where engines have given their ids. */
+  tokenIds = 0;
   /** Set for the proxy's own request for one token, which shows that an engine's core runs. */
   isPing = false;
   queuedMs: number | undefined;
@@ -52,6 +60,7 @@ export class Request implements Watched {
   readonly #watch: Watch;
   readonly #waits: Wait[] = [];
   #attempts = 0;
+  #claimedPriority = 0;
   #heartbeatAt: number;
 
   constructor(services: Services, route: string, sink: Sink, parent?: Request) {
@@ -64,7 +73,19 @@ export class Request implements Watched {
     this.legHeaders = parent?.legHeaders ?? {};
     this.#heartbeatAt = parent ? Number.POSITIVE_INFINITY : this.arrivedAt;
     this.#watch = services.watchdog.add(this);
-    sink.headers["x-request-id"] = this.id;
+  }
+
+  /** As in vLLM, lower goes first. */
+  get priority(): number {
+    return Math.max(this.#claimedPriority, this.principal?.priority ?? Number.NEGATIVE_INFINITY);
+  }
+
+  set priority(claimed: number) {
+    this.#claimedPriority = claimed;
+  }
+
+  get tenant(): Tenant | undefined {
+    return this.principal?.tenant;
   }
 
   /** The child owns `body`, stops when this request does, and must be finished. */
@@ -73,6 +94,8 @@ export class Request implements Watched {
     child.body = body;
     child.isStreamed = this.isStreamed;
     child.priority = this.priority;
+    child.principal = this.principal;
+    child.tokens = this.tokens;
     child.queuedMs = this.queuedMs;
     child.stopped = this.stopped;
     this.#children.push(child);
@@ -158,6 +181,7 @@ export class Request implements Watched {
     watchdog.delete(this.#watch);
     if (this.#parent) {
       this.#passQueueTimeUp(this.#parent);
+      this.#parent.tokenIds += this.tokenIds;
       this.#parent.#children.splice(this.#parent.#children.indexOf(this), 1);
       return;
     }

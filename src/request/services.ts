@@ -3,6 +3,7 @@
 import type { ByteBudget } from "../api/byte-budget.ts";
 import type { Clock } from "../clock.ts";
 import type { Admitter } from "../placement/admission.ts";
+import type { KeyLimits } from "../placement/key-limits.ts";
 import type { RetryBudget } from "../placement/retry-budget.ts";
 import type { Balancer } from "../pool/balancer.ts";
 import type { Callbacks } from "../pool/callbacks.ts";
@@ -32,6 +33,7 @@ export interface Services {
   readonly balancer: Balancer;
   readonly callbacks: Callbacks;
   readonly admission: Admitter;
+  readonly keyLimits: KeyLimits;
   readonly retryBudget: RetryBudget;
   readonly watchdog: Watchdog;
   readonly deadlines: Deadlines;

@@ -1,11 +1,20 @@
 // A front end's side of its connection to a scheduler.
 
 import type { Clock } from "../clock.ts";
+import type { KeyLimits } from "../placement/key-limits.ts";
 import type { FromScheduler, SchedulerLine } from "../placement/messages.ts";
 import { type Pool, poolNamed } from "../pool/pool.ts";
 import type { Channel } from "./channel.ts";
+import { handLimitsOver } from "./limits.ts";
 import { VerdictExchange } from "./verdicts.ts";
 import { isCurrent, type View, type ViewMessage, viewOf } from "./views.ts";
+
+export interface FollowingOptions {
+  readonly clock: Clock;
+  /** It may change in place. */
+  readonly pools: readonly Pool[];
+  readonly keyLimits: KeyLimits;
+}
 
 export class Following {
   readonly #clock: Clock;
@@ -13,11 +22,11 @@ export class Following {
   readonly #line: SchedulerLine;
   readonly #pools: readonly Pool[];
   readonly #verdicts: VerdictExchange;
+  readonly #takeLimitsBack: () => void;
   /** The last view that was sent of each pool that follows. */
   readonly #views = new Map<Pool, View>();
 
-  /** `pools` may change in place. */
-  constructor(clock: Clock, pools: readonly Pool[], channel: Channel, schedulerId: string) {
+  constructor({ clock, pools, keyLimits }: FollowingOptions, channel: Channel, schedulerId: string) {
     this.#clock = clock;
     this.#pools = pools;
     this.#channel = channel;
@@ -25,6 +34,7 @@ export class Following {
     this.#verdicts = new VerdictExchange(channel, pools, "front end");
     const take = (answer: FromScheduler) => pools.some(({ sharedPlacer }) => sharedPlacer?.take(answer));
     channel.on<FromScheduler>({ queued: take, granted: take, declined: take });
+    this.#takeLimitsBack = handLimitsOver(keyLimits, channel);
     this.tick();
   }
 
@@ -44,6 +54,7 @@ export class Following {
   }
 
   end(): void {
+    this.#takeLimitsBack();
     for (const { sharedPlacer } of this.#views.keys()) sharedPlacer?.unfollow();
   }
 }

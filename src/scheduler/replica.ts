@@ -3,12 +3,12 @@
 import { randomUUID } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import type { Duplex } from "node:stream";
-import { type Clock, every } from "../clock.ts";
+import { every } from "../clock.ts";
 import { type ListingNews, repeatMs, type SharedListings } from "../fleet/discovery/shared.ts";
 import { type Pool, poolNamed } from "../pool/pool.ts";
 import type { Logger } from "../telemetry/log.ts";
 import { tickMs } from "./channel.ts";
-import { Following } from "./following.ts";
+import { Following, type FollowingOptions } from "./following.ts";
 import { PrefixMerger } from "./prefix-merger.ts";
 import { Session } from "./session.ts";
 import { Acceptor, type Connection, type Credentials, dial, replicaHeader } from "./sockets.ts";
@@ -19,10 +19,8 @@ const ticksPerDial = 3;
 
 type ListingsMessage = [kind: "listings", pool: string, news: ListingNews];
 
-export interface ReplicaOptions extends Omit<Credentials, "id"> {
-  readonly clock: Clock;
+export interface ReplicaOptions extends Omit<Credentials, "id">, FollowingOptions {
   readonly logger: Logger;
-  readonly pools: readonly Pool[];
   listingsOf(pool: Pool): SharedListings | undefined;
 }
 
@@ -76,7 +74,7 @@ export class Replica {
 
   /** For an upgrade that has passed the admin port's checks. False if it is refused. */
   accept(request: IncomingMessage, socket: Duplex, head: Buffer): boolean {
-    const { clock, logger, pools } = this.#options;
+    const { clock, logger, pools, keyLimits } = this.#options;
     const isOwn = request.headers[replicaHeader] === this.#id;
     // Every replica may be given the same URL, and this is how the one that it names finds out.
     if (isOwn) {
@@ -87,7 +85,7 @@ export class Replica {
     const address = request.socket.remoteAddress;
     this.#acceptor.accept(request, socket, head, (connection) => {
       const session = new Session(
-        { clock, pools, prefixes: this.#prefixes, peer: "replica" },
+        { clock, pools, keyLimits, prefixes: this.#prefixes, peer: "replica" },
         connection.channel,
       );
       logger.info({ address }, "a replica follows this scheduler");
@@ -102,7 +100,7 @@ export class Replica {
   }
 
   #dial(): void {
-    const { clock, logger, pools, token, certificate } = this.#options;
+    const { clock, logger, token, certificate } = this.#options;
     const url = this.#scheduler;
     if (!url || this.standing !== "alone" || this.#isDialling) return;
     this.#isDialling = true;
@@ -113,7 +111,7 @@ export class Replica {
       this.#lastComplaint = undefined;
       this.aloneMs = 0;
       logger.info({ url }, "following the scheduler");
-      const following = new Following(clock, pools, result.channel, result.peerId);
+      const following = new Following(this.#options, result.channel, result.peerId);
       this.#add(result, following, (reason) => url === this.#scheduler && this.#complain(url, reason));
     });
   }

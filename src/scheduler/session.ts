@@ -4,11 +4,13 @@ import type { Clock } from "../clock.ts";
 import type { Engine, EngineId } from "../fleet/engine.ts";
 import type { Link } from "../fleet/links.ts";
 import { tiers } from "../placement/constraints.ts";
+import type { KeyLimits } from "../placement/key-limits.ts";
 import type { FromScheduler, LeaseId, ToScheduler } from "../placement/messages.ts";
 import type { Demand, Lease } from "../placement/placer.ts";
 import type { Ticket } from "../placement/ticket.ts";
 import { type Pool, poolNamed } from "../pool/pool.ts";
 import type { Channel } from "./channel.ts";
+import { keepLimitsFor } from "./limits.ts";
 import type { PrefixMerger } from "./prefix-merger.ts";
 import { VerdictExchange } from "./verdicts.ts";
 import type { View, ViewMessage } from "./views.ts";
@@ -17,6 +19,7 @@ export interface SessionOptions {
   readonly clock: Clock;
   readonly pools: readonly Pool[];
   readonly prefixes: PrefixMerger;
+  readonly keyLimits: KeyLimits;
   /** A replica reports its own load. A worker's is this process's. */
   readonly peer: "replica" | "worker";
 }
@@ -45,6 +48,7 @@ export class Session {
   readonly #channel: Channel;
   readonly #key = `session ${++sessions}`;
   readonly #verdicts: VerdictExchange;
+  readonly #endUses: () => void;
   /** By pool name, and kept for a pool that this process may yet get. */
   readonly #views = new Map<string, View>();
   readonly #outlooks = new Map<string, Outlook>();
@@ -55,6 +59,7 @@ export class Session {
     this.#options = options;
     this.#channel = channel;
     this.#verdicts = new VerdictExchange(channel, options.pools, "scheduler");
+    this.#endUses = keepLimitsFor(options.keyLimits, channel);
     const leaseOf = (id: LeaseId) => this.#leases.get(id)?.lease;
     channel.on<ToScheduler | ViewMessage>({
       place: ([, id, pool, demand]) => this.#place(id, this.#outlooks.get(pool), demand),
@@ -100,6 +105,7 @@ export class Session {
   }
 
   end(): void {
+    this.#endUses();
     // Ending a lease would grant a ticket that still waited.
     for (const ticket of this.#tickets.values()) ticket.onSettled = undefined;
     for (const ticket of this.#tickets.values()) ticket.withdraw();

@@ -1,46 +1,81 @@
 // Who may call the main port: keys and origins.
 
-import { createHash, timingSafeEqual } from "node:crypto";
+import { hash } from "node:crypto";
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from "node:http";
 import { bare, isLoopback, parseUrl } from "../address.ts";
 import { Fault } from "../faults/fault.ts";
+import type { Principal } from "../placement/tenant.ts";
 
 export interface AccessOptions {
-  readonly apiKeys: readonly string[];
+  readonly keys: Keys;
   /** The `Authorization` value for the engines, when the proxy holds their key. */
   readonly engineAuthorization: string | undefined;
   readonly corsOrigins: readonly string[];
   readonly listensOnLoopback: boolean;
 }
 
-// Digests have one length, so comparing them shows neither a key's content nor its length.
-const digest = (key: string) => createHash("sha256").update(key).digest();
+/** An entry of the file's `keys`. It has several secrets while one replaces another. */
+export interface NamedKey {
+  readonly secrets: readonly string[];
+  readonly principal: Principal;
+}
+
+export interface Caller {
+  /** Absent unless its key has a name. */
+  readonly principal: Principal | undefined;
+  /** The `Authorization` that the engines should get. */
+  readonly authorization: string | undefined;
+}
+
+// Only digests are compared, so the time that a search takes shows neither a key's content nor its length.
+const digest = (key: string) => hash("sha256", key, "base64");
+const bearerIn = (authorization: string | undefined) => authorization?.replace(/^bearer +/i, "");
 
 export class Keys {
-  readonly #digests: readonly Buffer[];
+  readonly #unnamed: readonly string[];
+  #named: readonly NamedKey[] = [];
+  /** By digest, with null for a key that has no name. */
+  #holders = new Map<string, Principal | null>();
 
-  constructor(keys: readonly string[]) {
-    this.#digests = keys.map(digest);
+  constructor(unnamed: readonly string[], named: readonly NamedKey[] = []) {
+    this.#unnamed = unnamed;
+    this.named = named;
+  }
+
+  get isEmpty(): boolean {
+    return this.#holders.size === 0;
+  }
+
+  get named(): readonly NamedKey[] {
+    return this.#named;
+  }
+
+  set named(named: readonly NamedKey[]) {
+    this.#named = named;
+    this.#holders = new Map(this.#unnamed.map((key) => [digest(key), null]));
+    for (const { secrets, principal } of named)
+      for (const key of secrets) this.#holders.set(digest(key), principal);
+  }
+
+  /** Undefined for a key that is not one of these. */
+  holderOf(key: string | undefined): Principal | null | undefined {
+    return key === undefined ? undefined : this.#holders.get(digest(key));
   }
 
   accepts(key: string | undefined): boolean {
-    if (key === undefined) return false;
-    const presented = digest(key);
-    return this.#digests.filter((known) => timingSafeEqual(known, presented)).length > 0;
+    return this.holderOf(key) !== undefined;
   }
 
   acceptsBearer(authorization: string | undefined): boolean {
-    return this.accepts(authorization?.replace(/^bearer +/i, ""));
+    return this.accepts(bearerIn(authorization));
   }
 }
 
 export class Access {
   readonly #options: AccessOptions;
-  readonly #keys: Keys;
 
   constructor(options: AccessOptions) {
     this.#options = options;
-    this.#keys = new Keys(options.apiKeys);
   }
 
   /** Refuses a web page from another origin, or adds the headers that let it read the reply. */
@@ -59,12 +94,13 @@ export class Access {
     if (!page || page.host !== host || isRebound) throw new Fault("forbidden_origin");
   }
 
-  /** Checks the caller's key, and gives the `Authorization` that the engines should get. */
-  authenticate({ authorization, "x-api-key": apiKey }: IncomingHttpHeaders): string | undefined {
-    const { apiKeys, engineAuthorization } = this.#options;
-    if (apiKeys.length === 0) return engineAuthorization ?? authorization;
-    const bearerIsOurs = this.#keys.acceptsBearer(authorization);
-    if (!bearerIsOurs && !this.#keys.accepts(apiKey?.toString())) throw new Fault("unauthorized");
-    return engineAuthorization ?? (bearerIsOurs ? undefined : authorization);
+  authenticate({ authorization, "x-api-key": apiKey }: IncomingHttpHeaders): Caller {
+    const { keys, engineAuthorization } = this.#options;
+    if (keys.isEmpty) return { principal: undefined, authorization: engineAuthorization ?? authorization };
+    const bearer = keys.holderOf(bearerIn(authorization));
+    const holder = bearer === undefined ? keys.holderOf(apiKey?.toString()) : bearer;
+    if (holder === undefined) throw new Fault("unauthorized");
+    const forwarded = bearer === undefined ? authorization : undefined;
+    return { principal: holder ?? undefined, authorization: engineAuthorization ?? forwarded };
   }
 }

@@ -11,6 +11,7 @@ import type { HistoryFeed } from "../telemetry/history-feed.ts";
 import { wasRetried } from "../telemetry/record.ts";
 import type { Access } from "./access.ts";
 import { type AddressReader, peerAddress } from "./client-address.ts";
+import { KeyUse } from "./key-use.ts";
 import type { OpenFiles } from "./open-files.ts";
 import type { Route, Target } from "./route.ts";
 import { discardRest, receiveUpload, type UploadLimits } from "./upload.ts";
@@ -44,6 +45,7 @@ export async function serveRequest(
   const path = route?.path ?? "other";
   const sink = new HttpSink(response, services.replyBudget, route?.dialect);
   const request = new Request(services, path, sink);
+  identify(request, headers);
   request.onFirstToken = deps.history && ((ms) => deps.history?.firstToken(ms));
   response.on("close", () => response.writableEnded || request.stop());
   request.log.note({ client_address: clientAddress(incoming) });
@@ -52,19 +54,26 @@ export async function serveRequest(
   if (session) request.legHeaders["x-session-id"] = String(headers[session]);
   const endSpan = services.tracing?.startRequest(String(incoming.method), path, request.legHeaders);
   let leave: (() => void) | undefined;
+  let keyUse: KeyUse | undefined;
   try {
     noteClientId(request, headers);
     access.checkOrigin(headers, sink.headers);
-    if (!route?.admit) request.legHeaders.authorization = access.authenticate(headers);
+    if (!route?.admit) {
+      const { principal, authorization } = access.authenticate(headers);
+      request.legHeaders.authorization = authorization;
+      keyUse = principal && new KeyUse(request, principal);
+    }
     if (!route) throw routeOrFault;
     if (route.admit) await route.admit(request, target);
     else leave = deps.openFiles?.admit(response);
     if (route.hasBody) await receiveUpload(request, incoming, deps);
     if (request.stopped) return;
     noteClientId(request, headers);
+    keyUse?.limitPriority();
     const plan = await route.plan(request, target);
-    if ("body" in plan) sink.whole(plan);
-    else await serve(request, plan);
+    if ("body" in plan) return sink.whole(plan);
+    if (keyUse) await keyUse.begin(plan.spec, route.dialect);
+    if (!request.stopped) await serve(request, plan);
   } catch (error) {
     if (!(error instanceof Fault))
       services.logger.error({ request_id: request.id, err: error }, "internal error");
@@ -75,6 +84,7 @@ export async function serveRequest(
     request.finish();
     // 499 is nginx's number for a caller that left before any status.
     const record = request.log.close(sink.status ?? 499);
+    keyUse?.end(record);
     const wasCut = request.isCommitted && record.outcome !== "ok" && record.outcome !== "client_closed";
     services.metrics.observe(record);
     services.logger[Number(sink.status) >= 500 || wasRetried(record) || wasCut ? "warn" : "info"](
@@ -84,6 +94,13 @@ export async function serveRequest(
     endSpan?.(record);
     deps.history?.observe(record, sink.fault?.message);
   }
+}
+
+/** The caller's id goes back to it, and never to an engine, which might read an address in it. */
+function identify({ id, sink }: Request, { "x-request-id": given }: IncomingHttpHeaders): void {
+  const isEchoed = typeof given === "string" && given.length <= longestClientId && /^[ -~]+$/.test(given);
+  sink.headers["x-request-id"] = isEchoed ? given : id;
+  sink.headers["x-pd-request-id"] = id;
 }
 
 function noteClientId({ log, body }: Request, headers: IncomingHttpHeaders): void {

@@ -29,6 +29,10 @@ export interface RequestRecord {
   readonly route: string;
   client_address?: string;
   client_request_id?: string;
+  /** These three are set where the caller's key has a name. */
+  key_name?: string;
+  tokens_in?: number;
+  tokens_out?: number;
   stream?: boolean;
   status?: number;
   /** `ok`, `client_closed`, `engine_refused`, `engine_busy` or a fault's code. */

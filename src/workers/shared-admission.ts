@@ -2,7 +2,7 @@
 // keeps both. Where the first is large, each worker also has some places of its own, which cost no message.
 
 import type { Clock } from "../clock.ts";
-import { Admission, type Admitter, type Queued } from "../placement/admission.ts";
+import { Admission, type Admitter, type Applicant, type Queued, waitingOf } from "../placement/admission.ts";
 import { Ticket } from "../placement/ticket.ts";
 import { type Waiting, WaitingList } from "../placement/waiting-list.ts";
 import type { Channel } from "../scheduler/channel.ts";
@@ -10,9 +10,12 @@ import type { Channel } from "../scheduler/channel.ts";
 // Below this, a limit is kept whole, so that one busy worker can use all of it.
 const leastDivided = 1000;
 
+/** Processes share no clock, so it has an age in place of a time. */
+type Sent = Omit<Applicant, "arrivedAt"> & { readonly ageMs: number };
+
 type ToPrimary =
-  | [kind: "enter", id: number, priority: number, ageMs: number]
-  | [kind: "enqueue", id: number, priority: number, ageMs: number]
+  | [kind: "enter", id: number, applicant: Sent]
+  | [kind: "enqueue", id: number, applicant: Sent]
   | [kind: "withdraw", id: number]
   | [kind: "leave"];
 type ToWorker =
@@ -55,27 +58,28 @@ export class SharedAdmission implements Admitter {
   enqueue(waiter: Queued): () => void {
     const id = ++this.#lastId;
     this.#queued.set(id, waiter);
-    this.#send(["enqueue", id, waiter.priority, this.#clock.now() - waiter.arrivedAt]);
+    this.#send(["enqueue", id, this.#toSend(waiter)]);
     return () => {
       this.#queued.delete(id);
       this.#send(["withdraw", id]);
     };
   }
 
-  enter(priority: number, arrivedAt: number): Ticket<true> {
+  enter(applicant: Applicant): Ticket<true> {
     const ticket = new Ticket<true>(false);
     if (this.inFlight < this.#ownPlaces) return this.#admit(ticket);
-    const waiter = { id: ++this.#lastId, priority, arrivedAt, dueAt: arrivedAt, ticket };
+    const waiter = { ...waitingOf(applicant), id: ++this.#lastId, ticket };
     this.#asking.set(waiter.id, waiter);
     this.#inOrder.add(waiter);
     ticket.onWithdrawn = () => this.#withdraw(waiter.id);
-    this.#send(["enter", waiter.id, priority, this.#clock.now() - arrivedAt]);
+    this.#send(["enter", waiter.id, this.#toSend(waiter)]);
     return ticket;
   }
 
   leave(): void {
-    const [next] = this.#inOrder.inOrder;
-    if (this.inFlight-- > this.#ownPlaces) this.#send(["leave"]);
+    const isLent = this.inFlight-- > this.#ownPlaces;
+    const next = isLent ? undefined : this.#inOrder.takeFirst();
+    if (isLent) this.#send(["leave"]);
     else if (next) this.#admit(this.#withdraw(next.id) as Ticket<true>);
   }
 
@@ -94,6 +98,10 @@ export class SharedAdmission implements Admitter {
     this.#asking.delete(id);
     if (waiter) this.#inOrder.remove(waiter);
     return waiter?.ticket;
+  }
+
+  #toSend({ priority, arrivedAt, tenant, tokens }: Applicant): Sent {
+    return { priority, tenant, tokens, ageMs: this.#clock.now() - arrivedAt };
   }
 
   #send(message: ToPrimary): void {
@@ -120,10 +128,11 @@ export class AdmissionLender {
     const admission = this.#admission;
     const withdrawals = new Map<number, () => void>();
     const answer = (message: ToWorker) => channel.send(message);
+    const received = (sent: Sent) => waitingOf({ ...sent, arrivedAt: this.#clock.now() - sent.ageMs });
     let places = 0;
     channel.on<ToPrimary>({
-      enter: ([, id, priority, ageMs]) => {
-        const ticket = admission.enter(priority, this.#clock.now() - ageMs);
+      enter: ([, id, sent]) => {
+        const ticket = admission.enter(received(sent));
         const onSettled = (isAdmitted: true | undefined) => {
           withdrawals.delete(id);
           if (!isAdmitted) return;
@@ -135,10 +144,9 @@ export class AdmissionLender {
         withdrawals.set(id, () => ticket.withdraw());
         answer(["outside", id]);
       },
-      enqueue: ([, id, priority, ageMs]) => {
-        const arrivedAt = this.#clock.now() - ageMs;
+      enqueue: ([, id, sent]) => {
         const refuse = () => answer(["refused", id]);
-        withdrawals.set(id, admission.enqueue({ priority, arrivedAt, dueAt: arrivedAt, refuse }));
+        withdrawals.set(id, admission.enqueue({ ...received(sent), refuse }));
       },
       withdraw: ([, id]) => {
         withdrawals.get(id)?.();

@@ -98,7 +98,7 @@ export async function startProxy(args, options = {}) {
   return Object.assign(run, {
     url,
     log,
-    logOf: (reply) => until(() => log().find((line) => line.request_id === reply.headers["x-request-id"])),
+    logOf: (reply) => until(() => log().find((line) => line.request_id === reply.headers["x-pd-request-id"])),
     metric: async (name, labels = "") =>
       metricIn(await (await fetch(`${url}/metrics`)).text(), `pd_proxy_${name}`, labels),
     ready: () => until(async () => (await fetch(`${url}/ready`)).ok),
