@@ -10,11 +10,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { SimulatedEngine } from "../src/simulator/engine.ts";
 import { ask, chat, chatPath, open } from "../test/support/client.ts";
-import { freePort, runToEnd, startProxy, until } from "../test/support/command.ts";
+import { freePort, main, runToEnd, startProxy, until } from "../test/support/command.ts";
 import { soundLegs } from "../test/support/legs.ts";
+import { configFile } from "../test/support/pools.ts";
 import { prose, samplesOf } from "./support/bodies.ts";
 import { forkEngine } from "./support/engine-process.ts";
 import { drive } from "./support/load.ts";
+import { cpuMs } from "./support/process-tree.ts";
 import { contenders, startContender } from "./support/proxies.ts";
 import { seededRandom } from "./support/random.ts";
 import { machine, percentile, printTable, rounded, withSpread } from "./support/report.ts";
@@ -109,6 +111,20 @@ const checks = {
       }
       return rows;
     }),
+
+  async keys() {
+    const engines = await Promise.all(
+      ["prefill", "decode"].map((role) => forkEngine({ connector: "nixl", role, contextLength: 1e8 })),
+    );
+    const flags = ["--connector", "nixl", "--prefill", ...engines[0].words, "--decode", ...engines[1].words];
+    const [usual, tenTimes] = [await keyCosts(flags, 100, 10), await keyCosts(flags, 1000, 100)];
+    await Promise.all(engines.map((engine) => engine.kill()));
+    return Object.keys(usual).map((name) => ({
+      "": name,
+      "100 keys, 10 KB": usual[name],
+      "1,000 keys, 100 KB": tenTimes[name],
+    }));
+  },
 
   async fleet() {
     const scrape = (path: string) => (size: number) =>
@@ -207,6 +223,50 @@ const checks = {
   },
 };
 
+/** Each request is a streamed chat, under the next of `count` keys. */
+async function keyCosts(flags: string[], count: number, kb: number) {
+  const limits = { max_in_flight: 1000, tokens_per_minute: 1e12 };
+  const keys = Array.from({ length: count }, (_, at) => ({
+    name: `team-${at}`,
+    key: `key-${at}`,
+    ...limits,
+  }));
+  const spent = { name: "spent", key: "key-spent", tokens_per_minute: 1 };
+  const file = configFile({ api_key: "key-unnamed", keys: [...keys, spent] });
+  const command = ["taskset", "-c", "0", process.execPath, main];
+  const proxy = await startProxy([...flags, "--config", file.path], { command });
+  await proxy.ready();
+  const body = Buffer.from(JSON.stringify(chat(text(kb), { stream: true, max_tokens: 16 })));
+  const sendWith = (key: string) => ask(proxy.url, body, { headers: { "x-api-key": key } });
+  async function cpuOf(keyOf: (turn: number) => string, status: number, warmUpSeconds = 1.5) {
+    let turn = 0;
+    async function send() {
+      const reply = await sendWith(keyOf(turn++));
+      if (reply.status !== status) throw new Error(`A request got ${reply.status}, and not ${status}`);
+    }
+    await drive(send, { callers: 16, seconds: warmUpSeconds });
+    const before = cpuMs([proxy.child.pid]);
+    const { length } = await drive(send, { callers: 16, seconds: 3 });
+    return rounded((1000 * (cpuMs([proxy.child.pid]) - before)) / length);
+  }
+  async function reload() {
+    proxy.lines.length = 0;
+    proxy.child.kill("SIGHUP");
+    await until(() => proxy.lines.some((line) => line.includes("configuration reloaded")));
+  }
+  await sendWith(spent.key);
+  const costs = {
+    "A chat under --api-key, µs of CPU": await cpuOf(() => "key-unnamed", 200, 10),
+    "A chat under a named key with limits, µs of CPU": await cpuOf((turn) => `key-${turn % count}`, 200, 5),
+    "Refusing a wrong key, µs of CPU": await cpuOf(() => "wrong", 401),
+    "Refusing a key at its limit, µs of CPU": await cpuOf(() => spent.key, 429),
+    "Reloading the keys, ms": await medianMs(5, reload),
+  };
+  await proxy.kill();
+  file.remove();
+  return costs;
+}
+
 /** How late one stream's tokens come while another request passes through, ten times over. */
 async function tokenDelays(request) {
   const tokenMs = 2;
@@ -271,7 +331,7 @@ for (const name of values.check) {
     "-a",
     "-p",
     "-c",
-    ["routes", "stalls"].includes(name) ? "1" : "0,1",
+    ["routes", "keys", "stalls"].includes(name) ? "1" : "0,1",
     String(process.pid),
   ]);
   printTable(name, await checks[name]());
