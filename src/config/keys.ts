@@ -73,7 +73,8 @@ export function namedKeys(
 
 function readEntry(entry: unknown, at: (...steps: PropertyKey[]) => string) {
   if (!isParams(entry)) throw new ConfigError(`${at()} is not a map with a name and a key. ${example}`);
-  const given = Object.fromEntries(Object.entries(entry).filter(([, value]) => value !== null));
+  const isGiven = ([field, value]: [string, unknown]) => value !== null || !fieldNames.includes(field);
+  const given = Object.fromEntries(Object.entries(entry).filter(isGiven));
   const { data, error } = entrySchema.safeParse(given);
   if (data) return data;
   const unknown = (written: string) => {
