@@ -55,7 +55,7 @@ export class BodyIndex {
   /** The same bytes, read and sent as if they had these values. `member` still locates the body's own. */
   with(values: Edits): BodyIndex {
     const index = new BodyIndex(this.bytes, this.members);
-    index.#overlay = new BodyIndex(BodyIndex.empty.edited(values));
+    index.#overlay = new BodyIndex((this.#overlay ?? BodyIndex.empty).edited(values));
     return index;
   }
 

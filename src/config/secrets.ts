@@ -23,9 +23,13 @@ export interface Secrets {
   readonly engineCa: Buffer | undefined;
 }
 
-export function loadSecrets(settings: SecretSettings, environment: Environment): Secrets {
+export function loadSecrets(
+  settings: SecretSettings,
+  environment: Environment,
+  hasNamedKeys = false,
+): Secrets {
   return {
-    engineAuthorization: engineAuthorization(settings, environment.OPENAI_API_KEY?.trim()),
+    engineAuthorization: engineAuthorization(settings, environment.OPENAI_API_KEY?.trim(), hasNamedKeys),
     tls: loadTls(settings),
     engineCa: settings.engine_ca === undefined ? undefined : loadCa("--engine-ca", settings.engine_ca),
   };
@@ -34,6 +38,7 @@ export function loadSecrets(settings: SecretSettings, environment: Environment):
 function engineAuthorization(
   { host, api_key, allow_anonymous }: SecretSettings,
   engineKey: string | undefined,
+  hasNamedKeys: boolean,
 ) {
   if (!engineKey) return undefined;
   if (!z.validate(key.schema, engineKey)) {
@@ -41,7 +46,7 @@ function engineAuthorization(
       "OPENAI_API_KEY has a space or a character that a header cannot carry. Correct it.",
     );
   }
-  if (!isLoopback(host) && api_key.length === 0 && !allow_anonymous) {
+  if (!isLoopback(host) && api_key.length === 0 && !hasNamedKeys && !allow_anonymous) {
     throw new ConfigError(
       `OPENAI_API_KEY is set and the proxy listens on ${host}, so anyone who reaches it could use the engines' ` +
         "key. Require a key of callers with --api-key, or lend it to all with --allow-anonymous.",

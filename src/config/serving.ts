@@ -1,8 +1,10 @@
 // Everything that `serve` reads at start, and again on SIGHUP.
 
 import type { Role } from "../connectors/peer.ts";
+import type { NamedKey } from "../server/access.ts";
 import { checkAdmin, discovers, mayBeToldOfEngines } from "./discovery.ts";
 import type { Environment } from "./environment.ts";
+import { namedKeys } from "./keys.ts";
 import { ConfigError } from "./layer.ts";
 import { type Loaded, loadSettings } from "./load.ts";
 import { splitEngineKeys } from "./pool-settings.ts";
@@ -16,6 +18,7 @@ export interface Serving {
   readonly settings: ServeSettings;
   /** Never empty. */
   readonly pools: readonly PoolConfig[];
+  readonly keys: readonly NamedKey[];
   readonly warnings: readonly string[];
   readonly file: string | undefined;
 }
@@ -25,7 +28,10 @@ export async function loadServing(
   args: readonly string[],
   environment: Environment,
 ): Promise<Serving> {
-  const { settings, given, outrankedKeys, file } = await loadSettings(table, args, environment, ["pools"]);
+  const { settings, given, outrankedKeys, file } = await loadSettings(table, args, environment, [
+    "pools",
+    "keys",
+  ]);
   const { values, locate } = given;
   const isGiven = (key: string) => [values[key] ?? []].flat().length > 0;
   const hasTopLevelPool = !isGiven("pools") || [...splitEngineKeys, ...scriptEngineKeys].some(isGiven);
@@ -42,13 +48,20 @@ export async function loadServing(
   checkAdmin(settings, locate);
   checkRegistrationPorts(pools);
   for (const pool of pools) requireEveryRole(pool, pool.settings, mayBeToldOfEngines(settings));
+  const keys = namedKeys(given, settings.api_key);
   const warnings = [
+    ...pools
+      .filter(({ settings }) => keys.length > 1 && settings.policy !== "lowest_ttft")
+      .map(
+        ({ settings: { name, policy } }) =>
+          `Keys get no fair shares of the pool ${name}, because ${policy} holds no prefill back. Use the policy lowest_ttft.`,
+      ),
     ...idleFlagWarnings(settings),
     ...["prefill", "decode"]
       .filter((role) => outrankedKeys.includes(role))
       .map((role) => `The ${role} engines in ${file} are not used, because ${locate([role])} outranks them.`),
   ];
-  return { settings, pools, warnings, file };
+  return { settings, pools, keys, warnings, file };
 }
 
 /** A registration does not say which pool it is for. */

@@ -181,7 +181,7 @@ export const scriptSettings = {
 export const settings = { ...proxySettings, ...linkSettings, ...discoverySettings, ...scriptSettings };
 
 /** Their values are never shown, and an empty one is a mistake and not a way to turn them off. */
-export const secretKeys = ["api_key", "admin_token"];
+export const secretKeys = ["api_key", "admin_token", "keys"];
 
 export const flagOf = (key: string): string => `--${key.replaceAll("_", "-")}`;
 export const variableOf = (key: string): string => `PD_PROXY_${key.toUpperCase()}`;

@@ -208,13 +208,13 @@ export class Generation {
   }
 
   #work(): Work | undefined {
-    const { body, priority } = this.#request;
+    const { body, priority, tenant } = this.#request;
     const { spec } = this.#plan;
     if (!spec || !body) return undefined;
     const dropsBillingLine = this.upstreams.some(({ pool }) => pool.connector.server.dropsBillingLine);
     const prompt = new Prompt(body.index, spec.api.promptKeys, dropsBillingLine);
     const isHashed = this.upstreams.length > 1 || this.upstreams[0]?.pool.placer.usesPrefixes;
     const prefix = { size: prompt.size, blocks: isHashed ? prompt.blocks : [] };
-    return { prompt: prefix, priority, answerTokens: spec.tokensNeeded, isStreamed: spec.stream };
+    return { prompt: prefix, priority, answerTokens: spec.tokensNeeded, isStreamed: spec.stream, tenant };
   }
 }

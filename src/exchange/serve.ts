@@ -24,7 +24,7 @@ async function answer(request: Request, plan: Plan, hints: Hints = {}): Promise<
   const { admission } = request.services;
   const upstreams = await plan.upstreams(request);
   request.queuedMs = 0;
-  const ticket = admission.enter(request.priority, request.arrivedAt);
+  const ticket = admission.enter(request);
   if (!(await waitInQueue(request, ticket, "raise --max-in-flight or --queue-timeout")))
     return stopped(request);
   try {

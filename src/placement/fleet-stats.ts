@@ -18,6 +18,10 @@ export class FleetStats {
   readonly signsOfOthers = new Average(128, 0, 32);
   readonly tables = new IndexTables();
   prefills = 0;
+  /** Set once a named key has sent work. */
+  hasTenants = false;
+  /** Until this time, a tenant with no backlog is expected back, and would wait behind whatever is sent ahead. */
+  newcomersUntil = Number.NEGATIVE_INFINITY;
 
   /** Whether other replicas use the same engines. */
   get isShared(): boolean {

@@ -3,6 +3,7 @@
 
 import type { EngineRole, Role } from "../connectors/peer.ts";
 import type { EngineId, RankId } from "../fleet/engine.ts";
+import type { Tenant } from "./tenant.ts";
 import type { Ticket } from "./ticket.ts";
 
 /** A prompt's size in bytes, and the hashes of its leading blocks. */
@@ -18,6 +19,7 @@ export interface Work {
   readonly priority: number;
   readonly answerTokens: number;
   readonly isStreamed: boolean;
+  readonly tenant?: Tenant | undefined;
 }
 
 export interface Demand {

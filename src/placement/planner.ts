@@ -72,7 +72,7 @@ export class Planner {
     const past = 4 * this.states.length;
     this.#backlog = {
       work: (work + past * this.#stats.meanWork.value) / (waiters + past),
-      pressure: 1 + (2 * waiters) / this.states.length,
+      pressure: now < this.#stats.newcomersUntil ? 1 : 1 + (2 * waiters) / this.states.length,
     };
     const {
       msPerByte: { value: msPerByte },

@@ -9,6 +9,7 @@ import { InFlightPrefills } from "./in-flight.ts";
 import type { PromptPrefix, PromptUsage } from "./placer.ts";
 import { PrefixIndex } from "./prefix-index.ts";
 import { hashOf } from "./rendezvous.ts";
+import { Window } from "./window.ts";
 
 // Engines cache whole blocks and add a template, so a difference below this many tokens proves nothing.
 const tokensThatCount = 256;
@@ -64,6 +65,7 @@ export class PrefillRankState {
 
   readonly #stats: FleetStats;
   readonly #model = new CostModel();
+  readonly #window = new Window();
   // Smoothed, or every replica would rush to the engine that the last reading happened to find idle.
   readonly #unclaimedLegs = new Average(8, 0);
   #gauges: Gauges | undefined;
@@ -96,6 +98,8 @@ export class PrefillRankState {
     this.#backlogMs = this.inFlight.backlogMs(this.msPerByte, now);
     this.waitMs = this.#fixedWaitMs + (this.#model.runsInParallel ? 0 : this.#backlogMs);
     this.roomInMs = this.#model.queues ? Math.max(0, this.#backlogMs - this.#neededMs(backlog)) : 0;
+    if (this.#stats.hasTenants && !this.#model.queues && this.#window.isFullWith(this.inFlight.count))
+      this.roomInMs = Number.POSITIVE_INFINITY;
     this.plannedMs = 0;
   }
 
@@ -109,6 +113,7 @@ export class PrefillRankState {
 
     const end: StartedPrefill["end"] = (usage, now) => {
       this.#calibrateAt = 0;
+      this.#window.noteEnd(this.inFlight.count, this.#model.queues);
       if (!usage) return this.inFlight.remove(prefill, now);
       const stats = this.#stats;
       if (usage.promptTokens) stats.bytesPerToken.add(size, usage.promptTokens);

@@ -87,8 +87,9 @@ export class HttpSink implements Sink {
     const { error } = fault.toJSON();
     this.fault = fault;
     if (fault.code === "unauthorized") this.headers["www-authenticate"] = "Bearer";
-    if (this.status) this.#endWithEvent(error, fault.status);
-    else this.whole(jsonReply(fault.status, this.#dialect.errorBody(error, fault.status)));
+    const { status, retryAfter } = fault;
+    if (this.status) this.#endWithEvent(error, status);
+    else this.whole({ ...jsonReply(status, this.#dialect.errorBody(error, status)), retryAfter });
   }
 
   #writeHead(status: number, contentType: string | undefined): void {

@@ -56,7 +56,7 @@ export function addStatusRoutes(
   app.get(
     "/metrics",
     answering(async (sink, { headers }) => {
-      const enginesOwn = await guardedMetrics(services, access.authenticate(headers));
+      const enginesOwn = await guardedMetrics(services, access.authenticate(headers).authorization);
       sink.whole({
         status: 200,
         contentType: metrics.registry.contentType,

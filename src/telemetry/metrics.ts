@@ -1,4 +1,4 @@
-// The Prometheus metrics. Every label value comes from the fleet or a fixed list, never from a caller.
+// The Prometheus metrics. Every label value comes from the fleet, the file or a fixed list, never from a caller.
 
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import { catalogue } from "../faults/catalogue.ts";
@@ -87,6 +87,8 @@ export class Metrics {
     "pool",
     "engine",
   ]);
+  readonly #keyRequests = this.#counter("key_requests_total", "Requests of a named key", ["key", "outcome"]);
+  readonly #keyTokens = this.#counter("key_tokens_total", "Their tokens", ["key", "direction"]);
   readonly #queue = this.#histogram("queue_seconds", "Time waiting for admission or an engine");
   readonly #prefill = this.#histogram("prefill_seconds", "Time from sending a prefill leg to its reply");
   readonly #firstToken = this.#histogram(
@@ -180,6 +182,12 @@ export class Metrics {
     const pool = attempts.at(-1)?.pool;
     this.#requests.inc(inPool(pool, { route, status, outcome }));
     if (outcome in catalogue) this.#faults.inc({ code: outcome });
+    if (record.key_name) {
+      const { key_name: key, tokens_in = 0, tokens_out = 0 } = record;
+      this.#keyRequests.inc({ key, outcome });
+      this.#keyTokens.inc({ key, direction: "in" }, tokens_in);
+      this.#keyTokens.inc({ key, direction: "out" }, tokens_out);
+    }
     if (fallback) this.#fallbacks.inc({ reason: fallback });
     for (const { pool, prefill_ms } of attempts)
       if (prefill_ms !== undefined) this.#prefill.observe(inPool(pool, {}), prefill_ms / 1000);

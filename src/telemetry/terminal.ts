@@ -48,6 +48,7 @@ function describeRequest(record: RequestRecord): string {
       timed("first token", record.first_token_ms),
     ),
     ...attempts.map(describeAttempt),
+    record.key_name && `key ${record.key_name}, ${record.tokens_in} tokens in, ${record.tokens_out} out`,
     joined(" ", "id", request_id, client_request_id && JSON.stringify(client_request_id)),
   );
 }

@@ -24,7 +24,7 @@ afterAll(() => {
 });
 
 const settingsIn = async (file) =>
-  (await loadSettings(table, ["--config", `${folder}/${file}`], {}, ["pools"])).settings;
+  (await loadSettings(table, ["--config", `${folder}/${file}`], {}, ["pools", "keys"])).settings;
 
 test.for(readdirSync(folder))("%s starts the command", async (file) => {
   const { tls_cert, port } = await settingsIn(file);

@@ -19,7 +19,7 @@ describe.concurrent("P2P NCCL", () => {
     expect(id).toMatch(new RegExp(`^${addresses}_[0-9a-f]{32}$`));
     expect([decode.legs[0].headers["x-request-id"], decode.legs[0].params]).toEqual([id, undefined]);
     expect(new Set(reply.events.map((event) => event.id))).toEqual(
-      new Set([`chatcmpl-${reply.headers["x-request-id"]}`]),
+      new Set([`chatcmpl-${reply.headers["x-pd-request-id"]}`]),
     );
 
     for (const status of [400, 500]) {

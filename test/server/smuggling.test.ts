@@ -105,7 +105,7 @@ describe("on every route", () => {
         expect([body.vllm_xargs, headers.traceparent, headers["x-request-id"]]).toEqual([
           { kept: 1 },
           "kept",
-          expect.stringMatching(`^${reply.headers["x-request-id"]}(-2)?$`),
+          expect.stringMatching(`^${reply.headers["x-pd-request-id"]}(-2)?$`),
         ]);
       }
     },

@@ -43,7 +43,13 @@ const dialect: Dialect = {
       ? describeError({ ...finish, code: finish.status_code })
       : openAi.errorIn(reply);
   },
-  usageIn: (reply) => ({ prompt_tokens: reply.object("meta_info")?.value("prompt_tokens") }),
+  usageIn(reply) {
+    const meta = reply.object("meta_info");
+    return {
+      prompt_tokens: meta?.value("prompt_tokens"),
+      completion_tokens: meta?.value("completion_tokens"),
+    };
+  },
 };
 
 export const sglangGenerate: GenerationApi = {

@@ -129,6 +129,7 @@ class ResumableStream {
       }
     } finally {
       this.#segment.request.cancel();
+      request.tokenIds = this.#journal.ids.length;
       this.#journal.release();
     }
   }
