@@ -231,7 +231,7 @@ export class Generation {
   }
 
   #work(): Work | undefined {
-    const { body, priority } = this.#request;
+    const { body, priority, tenant } = this.#request;
     const { spec } = this.#plan;
     if (!spec || !body) return undefined;
     const dropsBillingLine = this.upstreams.some(({ pool }) => pool.connector.server.dropsBillingLine);
@@ -244,6 +244,7 @@ export class Generation {
       priority,
       answerTokens: spec.tokensNeeded,
       isStreamed: spec.stream,
+      tenant,
       canSlice: maySlice && canSlice(spec, body.index, prompt.size, this.upstreams),
     };
   }

@@ -21,6 +21,10 @@ export class FleetStats {
   prefills = 0;
   /** What a prompt costs however much of it is cached, which is mostly tokenising. It errs on the high side. */
   readMsPerByte = Number.POSITIVE_INFINITY;
+  /** Set once a named key has sent work. */
+  hasTenants = false;
+  /** Until this time, a tenant with no backlog is expected back, and would wait behind whatever is sent ahead. */
+  newcomersUntil = Number.NEGATIVE_INFINITY;
 
   /** Whether other replicas use the same engines. */
   get isShared(): boolean {

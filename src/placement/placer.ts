@@ -3,6 +3,7 @@
 
 import type { EngineRole, Role } from "../connectors/peer.ts";
 import type { EngineId, RankId } from "../fleet/engine.ts";
+import type { Tenant } from "./tenant.ts";
 import type { Ticket } from "./ticket.ts";
 
 /** A prompt's size in bytes, and the hashes of its leading blocks. */
@@ -20,6 +21,7 @@ export interface Work {
   readonly isStreamed: boolean;
   /** Whether its prefill could be sent in parts. */
   readonly canSlice?: boolean | undefined;
+  readonly tenant?: Tenant | undefined;
 }
 
 export interface Demand {
