@@ -1,9 +1,10 @@
-// Keeps each rank's load, progress and cache size up to date from vLLM's /metrics.
+// Keeps each rank's load, progress and cache size up to date from what its engine reports.
 
 import type { Clock } from "../clock.ts";
 import type { Engine, Gauges, KvCounters, Rank, Reading } from "./engine.ts";
 import { EngineMetrics } from "./engine-metrics.ts";
 import type { Census } from "./progress.ts";
+import { readSglang } from "./sglang-load.ts";
 
 const retryMs = 5000;
 
@@ -52,14 +53,20 @@ export class GaugeReader {
 
 async function readFrom(engine: Engine, authorization: string | undefined): Promise<Reading | undefined> {
   const listeners = engine.readingListeners.splice(0);
-  const metrics = await EngineMetrics.of(engine, authorization);
-  const reading = metrics && {
-    censuses: Object.fromEntries(engine.ranks.map((rank) => [rank.rank, censusOf(rank, metrics)])),
-    cacheTokens: cacheTokensOf(engine, metrics),
-    kvCounters: engine.role === "decode" ? kvCountersOf(metrics) : undefined,
-  };
+  const reading = await (engine.models.owner === "sglang" ? readSglang : readVllm)(engine, authorization);
   for (const listener of listeners) listener(reading);
   return reading;
+}
+
+async function readVllm(engine: Engine, authorization: string | undefined): Promise<Reading | undefined> {
+  const metrics = await EngineMetrics.of(engine, authorization);
+  return (
+    metrics && {
+      censuses: Object.fromEntries(engine.ranks.map((rank) => [rank.rank, censusOf(rank, metrics)])),
+      cacheTokens: cacheTokensOf(engine, metrics),
+      kvCounters: engine.role === "decode" ? kvCountersOf(metrics) : undefined,
+    }
+  );
 }
 
 const total = (values: readonly number[]) =>
@@ -67,23 +74,26 @@ const total = (values: readonly number[]) =>
 
 function censusOf({ engine, rank }: Rank, metrics: EngineMetrics): Census {
   // An engine with one known rank may have more, and balances them by itself.
-  const valuesOf = (name: string) =>
+  const valuesOf = (name: string, reason?: string) =>
     metrics
       .samples(`vllm:${name}`)
       .filter(({ labels }) => engine.ranks.length === 1 || labels.engine === String(rank))
+      .filter(({ labels }) => !reason || labels.reason === reason)
       .map(({ value }) => value);
   const usages = [...valuesOf("kv_cache_usage_perc"), ...valuesOf("gpu_cache_usage_perc")];
   const usage = total(usages);
+  const waiting = total(valuesOf("num_requests_waiting"));
   return {
     tokens: total(valuesOf("generation_tokens_total")),
     running: total(valuesOf("num_requests_running")),
-    waiting: total(valuesOf("num_requests_waiting")),
+    waiting,
+    queued: total(valuesOf("num_requests_waiting_by_reason", "capacity")) ?? waiting,
     kvUsage: usage && usage / usages.length,
   };
 }
 
 function gaugesOf(
-  { running, waiting, kvUsage }: Census,
+  { running, waiting, queued, kvUsage }: Census,
   cacheTokens: number | undefined,
   { sent, claimed }: { sent: number; claimed: number },
 ): Gauges | undefined {
@@ -92,7 +102,9 @@ function gaugesOf(
   const beyond = (own: number) =>
     hasRequests ? Math.max(0, (running ?? 0) + (waiting ?? 0) - own) : undefined;
   return {
+    running: running ?? 0,
     waiting: waiting ?? 0,
+    queued: queued ?? 0,
     foreignLegs: beyond(sent),
     unclaimedLegs: beyond(claimed),
     kvUsage,

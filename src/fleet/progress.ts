@@ -27,12 +27,14 @@ export interface PendingLeg {
   hasReadKv: boolean;
 }
 
-/** One reading of a rank's /metrics. */
+/** One reading of a rank's load. */
 export interface Census {
   /** The tokens that it has generated so far. */
   readonly tokens: number | undefined;
   readonly running: number | undefined;
   readonly waiting: number | undefined;
+  /** Those of the waiting that wait for the rank itself, and not for a peer. */
+  readonly queued: number | undefined;
   readonly kvUsage: number | undefined;
 }
 
