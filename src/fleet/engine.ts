@@ -31,9 +31,12 @@ export interface KvCounters {
   readonly failedTransfers: number | undefined;
 }
 
-/** What a rank's /metrics last said. */
+/** What a rank last said of its load. */
 export interface Gauges {
+  readonly running: number;
   readonly waiting: number;
+  /** Those of the waiting that wait for the rank itself, and not for a peer. */
+  readonly queued: number;
   /** Its running and waiting requests that this process did not send. */
   readonly foreignLegs: number | undefined;
   /** Those that no lease accounts for. A scheduler has the leases of other processes too. */
@@ -43,7 +46,7 @@ export interface Gauges {
   readonly cacheTokens: number | undefined;
 }
 
-/** One reading of an engine's /metrics, as plain data. */
+/** One reading of an engine's load, as plain data. */
 export interface Reading {
   readonly censuses: Readonly<Record<number, Census>>;
   readonly cacheTokens: number | undefined;
@@ -74,7 +77,7 @@ export class Rank implements Peer {
 export interface EngineOptions extends ConnectionOptions {
   /** Set in a worker, where the primary process checks the engines and logs their comings and goings. */
   readonly isMirror?: boolean;
-  /** Called when it restarts, or its ranks change. */
+  /** Called when it restarts, its cache is emptied, or its ranks change. */
   readonly onChange?: () => void;
 }
 
@@ -89,8 +92,11 @@ export class Engine implements EngineSpec {
   readonly connections: Connections;
   readonly models: ModelList;
   readonly rendering: Rendering;
-  /** Only leases write these. `transfers` are those whose KV it may still have, and no caller waits for `detachedLegs`. */
-  readonly claims = { legs: 0, detachedLegs: 0, transfers: 0 };
+  /**
+   * Only leases write these. `transfers` are those whose KV it may still have. Of its legs, no caller waits for
+   * `detachedLegs`, and `answers` have begun.
+   */
+  readonly claims = { legs: 0, detachedLegs: 0, answers: 0, transfers: 0 };
   /** The part of those claims that is other replicas', for which this one schedules. */
   readonly lent = { legs: 0, detachedLegs: 0 };
   /** How many of the front ends that this process schedules for have seen it stall. */
@@ -139,8 +145,13 @@ export class Engine implements EngineSpec {
     return this.health.outage !== undefined;
   }
 
-  get usable(): boolean {
+  /** A paused engine is in service, since requests wait for it. */
+  get isInService(): boolean {
     return !this.health.outage && !this.health.isDraining;
+  }
+
+  get usable(): boolean {
+    return this.isInService && !this.health.pause;
   }
 
   get isStalled(): boolean {

@@ -32,6 +32,7 @@ export interface Wanted {
 export interface FleetListener {
   joined?(engine: Engine): void;
   left?(engine: Engine): void;
+  ticked?(): void;
 }
 
 interface Membership {
@@ -46,6 +47,7 @@ interface Membership {
 const handoverMs = 1000;
 // A refused connection costs little, so an engine that is not listening yet is tried at each tick.
 const ticksPerCheck = 2;
+export const tickIntervalMs = checkIntervalMs / ticksPerCheck;
 
 // A large model takes minutes to load.
 const expectedBackMs = 600_000;
@@ -60,7 +62,7 @@ export class Fleet {
   settled: Promise<void> = Promise.resolve();
   /** What the latest update asked for. */
   wanted: readonly Wanted[] = [];
-  /** Rises when an engine joins, restarts, changes its ranks or is dropped. */
+  /** Rises when an engine joins, restarts, has its cache emptied, changes its ranks or is dropped. */
   changes = 0;
   /** Set where another process checks the engines, and says which need no check from this one. */
   isVouchedFor: ((engine: Engine) => boolean) | undefined;
@@ -84,7 +86,7 @@ export class Fleet {
   /** Starts the health checks, and resolves after the first round or one interval, whichever is sooner. */
   start(): Promise<unknown> {
     const { clock } = this.#options;
-    this.#stopTicking = every(clock, checkIntervalMs / ticksPerCheck, () => this.#tick());
+    this.#stopTicking = every(clock, tickIntervalMs, () => this.#tick());
     return atMost(clock, checkIntervalMs, this.settled);
   }
 
@@ -151,15 +153,21 @@ export class Fleet {
     return this.engines.some((engine) => engine.role === role && engine.usable);
   }
 
-  /** Whether an engine has become usable at this time or later. */
-  hasGainedEngine(since: number): boolean {
-    return this.engines.some(({ usable, health }) => usable && health.usableAt >= since);
+  hasInService(role: EngineRole): boolean {
+    return this.engines.some((engine) => engine.role === role && engine.isInService);
   }
 
-  /** Whether a suitable engine has served until lately, and nobody has taken it out of service. */
+  /** Whether an engine has become usable at this time or later. */
+  hasGainedEngine(since: number): boolean {
+    return this.engines.some(({ isInService, health }) => isInService && health.usableAt >= since);
+  }
+
+  /** Whether a suitable engine is paused or has served until lately, and nobody has taken it out of service. */
   expectsBack(suits: (engine: Engine) => boolean): boolean {
     const isExpected = (engine: Engine) =>
-      this.#wasLostLately(engine) && !this.#membershipOf(engine).wanted.drain && suits(engine);
+      (this.#wasLostLately(engine) || (engine.isInService && !engine.usable)) &&
+      !this.#membershipOf(engine).wanted.drain &&
+      suits(engine);
     return this.engines.some(isExpected) || this.#departed.some(isExpected);
   }
 
@@ -233,6 +241,7 @@ export class Fleet {
       else if ((isCheckDue || engine.health.outage?.kind === "gone") && !this.isVouchedFor?.(engine))
         inBackground(this.#check(engine, monitor), this.#options.logger);
     }
+    for (const listener of this.#listeners) listener.ticked?.();
   }
 
   async #check(engine: Engine, monitor: Monitor): Promise<void> {
@@ -245,7 +254,8 @@ export class Fleet {
 export const stallReason =
   "it has work and makes no progress, so it may be paused or frozen. It gets no more while another can serve";
 
-export function whyUnusable({ health: { outage, isDraining } }: Engine): string {
+export function whyUnusable({ health: { outage, isDraining, pause } }: Engine): string {
   if (outage) return isDraining ? `it is draining, and ${outage.reason}` : outage.reason;
-  return "it is draining";
+  if (isDraining) return "it is draining";
+  return `it is ${pause}; POST /admin/fleet/resume ends a pause, and /admin/fleet/wake_up a sleep`;
 }

@@ -40,18 +40,22 @@ export class Health {
   isDraining = false;
   /** Whether its drain moves streams, and does not wait for them. */
   movesStreams = false;
+  /** Set by the admin API. Requests wait for it, and while it is `pausing` it still finishes its work. */
+  pause: "pausing" | "paused" | undefined;
   /** When it last went out, having been up. */
   lostAt: number;
-  /** When it last came up, or back into service. */
+  /** When it last came up, came back into service, or came to rest in a pause, when it takes light requests again. */
   usableAt = Number.NEGATIVE_INFINITY;
   /** When it last sent anything. */
   heardAt: number;
   /** Rises each time that it is found dead or restarted. KV from an earlier epoch is lost. */
   restartEpoch = 0;
+  /** When its prefix cache was last lost, to a restart or a reset. */
+  cacheEmptiedAt = Number.NEGATIVE_INFINITY;
   /** Outages, and connections that it ended. This stands still while it merely gets busier. */
   disconnects = 0;
   failuresInRow = 0;
-  readonly #onRestart: () => void;
+  readonly #onChange: () => void;
 
   readonly #clock: Clock;
   readonly #logger: Logger;
@@ -61,8 +65,8 @@ export class Health {
   #breakerOpenUntil: number | undefined;
 
   /** An engine that replaces a lost one takes over its `lostAt`, and is waited for as that one was. */
-  constructor(clock: Clock, logger: Logger, lostAt = Number.NEGATIVE_INFINITY, onRestart = () => {}) {
-    this.#onRestart = onRestart;
+  constructor(clock: Clock, logger: Logger, lostAt = Number.NEGATIVE_INFINITY, onChange = () => {}) {
+    this.#onChange = onChange;
     this.#clock = clock;
     this.#logger = logger;
     this.lostAt = lostAt;
@@ -144,6 +148,18 @@ export class Health {
     this.#logger.info(isDraining ? "engine is draining" : "engine is back in service");
   }
 
+  setPause(pause: Health["pause"]): void {
+    if (this.pause === pause) return;
+    this.pause = pause;
+    if (pause !== "pausing") this.usableAt = this.#clock.now();
+    this.#logger.info(`engine is ${pause ?? "resumed"}`);
+  }
+
+  cacheEmptied(): void {
+    this.cacheEmptiedAt = this.#clock.now();
+    this.#onChange();
+  }
+
   /** A trial opens the breaker again as it starts, so however it ends, another follows. */
   chosen(): void {
     if (this.#breakerOpenUntil !== undefined) this.failedAlone();
@@ -166,6 +182,6 @@ export class Health {
 
   #countRestart(): void {
     this.restartEpoch++;
-    this.#onRestart();
+    this.cacheEmptied();
   }
 }

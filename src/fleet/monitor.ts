@@ -119,11 +119,13 @@ export class Monitor {
     const { authorization, connector, isGuard, clock } = this.#options;
     try {
       const extraMs = connector.server.slowestHealthMs(models.owner);
-      const { status, headers } = await connections.probe("/health", { authorization, extraMs });
+      // A /health that runs the model would hang on a paused engine, or use memory that it has given up.
+      const path = extraMs > 0 && health.pause ? "/v1/models" : "/health";
+      const { status, headers } = await connections.probe(path, { authorization, extraMs });
       health.hear(clock.now());
       if (headers[frontDoorHeader])
         return unfit("it is a pd-proxy, perhaps this one; give the engine's own host and port");
-      if (status >= 300 && ![401, 403, 429].includes(status)) return unfit(`its /health answers ${status}`);
+      if (status >= 300 && ![401, 403, 429].includes(status)) return unfit(`its ${path} answers ${status}`);
     } catch (error) {
       return health.judgeCheckError(errorCode(error));
     }

@@ -8,7 +8,7 @@ import type { Demand } from "../placement/placer.ts";
 import type { Pool } from "./pool.ts";
 
 export function missingRoles({ options, fleet }: Pool): EngineRole[] {
-  return options.roles.filter((role) => !fleet.hasUsable(role));
+  return options.roles.filter((role) => !fleet.hasInService(role));
 }
 
 /** Undefined while it can serve some request. */

@@ -58,6 +58,10 @@ export class EngineStats {
     return { kv: kept, cachedTokens, writtenTokens };
   }
 
+  emptyCache(): void {
+    this.#cache.length = 0;
+  }
+
   metrics(): string {
     const { connector, labelledBlockSize, kvTokens: kvCapacity = 1_000_000 } = this.#engine.options;
     const lines = [`process_start_time_seconds ${this.#startedAt}`];
@@ -81,9 +85,17 @@ export class EngineStats {
 
   /** SGLang's report of its load, which needs no flag. */
   loads(): Json {
-    const { running, waiting, loading } = this.#core.gauges();
-    const queues = { waiting: waiting - loading, prealloc_ready: 0 };
-    return { loads: [{ dp_rank: 0, num_running_reqs: running, num_waiting_reqs: waiting, queues }] };
+    const { running, waiting, loading, kvTokens } = this.#core.gauges();
+    const { kvTokens: capacity = 1_000_000 } = this.#engine.options;
+    const load = {
+      dp_rank: 0,
+      num_running_reqs: running,
+      num_waiting_reqs: waiting,
+      token_usage: Math.min(1, kvTokens / capacity),
+      max_total_num_tokens: capacity,
+      queues: { waiting: waiting - loading, prealloc_ready: 0 },
+    };
+    return { loads: [load] };
   }
 
   serverInfo(): Json {

@@ -1,6 +1,7 @@
 // An engine's HTTP routes.
 
 import type { IncomingHttpHeaders, ServerResponse } from "node:http";
+import { type Controlled, Controls } from "./controls.ts";
 import type { Core } from "./core.ts";
 import { EngineStats } from "./engine-stats.ts";
 import { generate, type InjectedFault, sendJson, wires } from "./generate.ts";
@@ -15,7 +16,8 @@ import {
   schemaRefusal,
 } from "./job.ts";
 import { crashIf, isFrom, isOlder, type KvSide } from "./kv/side.ts";
-import { type Json, partsOf, readPrompt } from "./model.ts";
+import type { Json } from "./model.ts";
+import { plainRoutes, transcribe } from "./plain-routes.ts";
 import type { Setup } from "./setup.ts";
 import { textOf } from "./tokenizer.ts";
 import { errorBody } from "./wire/wire.ts";
@@ -27,43 +29,23 @@ export interface Received {
   readonly body: Json;
 }
 
-const rerank = ({ documents }: Json) => ({
-  results: documents.map((_: unknown, index: number) => ({ index, relevance_score: 1 / (index + 1) })),
-});
-
-/** The routes that answer from their request alone. */
-const plainRoutes: Readonly<Record<string, (body: Json, template: string | undefined) => Json>> = {
-  "/tokenize": (body, template) => ({
-    tokens: [...Buffer.from(body.messages ? JSON.stringify(partsOf(body, template)) : String(body.prompt))],
-  }),
-  "/detokenize": ({ tokens = [] }) => ({ prompt: textOf(tokens) }),
-  "/v1/messages/count_tokens": (body, template) => ({ input_tokens: readPrompt(body, template).tokens }),
-  "/v1/embeddings": (body) => {
-    const vector = Float32Array.from(Buffer.from(readPrompt(body).kv, "hex"));
-    const embedding =
-      body.encoding_format === "base64" ? Buffer.from(vector.buffer).toString("base64") : [...vector];
-    return { object: "list", data: [{ object: "embedding", index: 0, embedding }] };
-  },
-  "/rerank": rerank,
-  "/v1/rerank": rerank,
-  "/v2/rerank": rerank,
-};
-
 /** Lives as long as one run of the engine, and so do the responses that it stores. */
 export class FrontEnd {
   readonly stats: EngineStats;
   readonly #engine: Setup;
   readonly #side: KvSide;
   readonly #core: Core;
+  readonly #controls: Controls;
   readonly #template: string | undefined;
   readonly #stored = new Map<string, Json>();
 
-  constructor(engine: Setup, side: KvSide, core: Core) {
+  constructor(engine: Controlled, side: KvSide, core: Core) {
     this.#core = core;
     this.#template = engine.template;
     this.#engine = engine;
     this.#side = side;
     this.stats = new EngineStats(engine, core);
+    this.#controls = new Controls(engine, core, this.stats);
   }
 
   async answer(
@@ -78,6 +60,9 @@ export class FrontEnd {
     }
     const api: Api | undefined = apiAt[path as keyof typeof apiAt];
     if (api) return this.#generate(api, request, response, injected);
+    const controlled = await this.#controls.answer(path, body);
+    if (controlled) return sendJson(response, ...controlled);
+    if (path.startsWith("/v1/audio/")) return transcribe(request.raw, headers, response);
     if (!this.#serves(body?.model)) return sendJson(response, 404, errorBody(notFound("The model")));
     if (path === "/detokenize" && this.#engine.options.connector === "sglang")
       return sendJson(response, 200, { text: textOf(body.tokens) });
@@ -136,6 +121,7 @@ export class FrontEnd {
       // Only a request with parameters is cleaned up after, and not on the tokens API.
       return job.params && api !== "tokens" ? side.reject(job) : undefined;
     }
+    this.#controls.admit(response, Boolean(body.stream));
     engine.running++;
     response.once("close", () => {
       engine.running--;

@@ -47,7 +47,7 @@ export interface SimulatedEngineOptions extends Capacity {
   readonly isBidirectional?: boolean;
   /** How many of its ranks have registered with its Mooncake bootstrap server, if not all. */
   readonly listedRanks?: number;
-  /** Serves `/server_info` and `/is_paused`. */
+  /** Serves `/server_info`, and vLLM's routes that pause it, put it to sleep and reset its cache. */
   readonly devMode?: boolean;
   /** The names of its one base model. */
   readonly models?: readonly string[];

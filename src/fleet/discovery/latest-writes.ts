@@ -17,9 +17,17 @@ export class LatestWrites<Value> {
     return [...this.#writes.values()];
   }
 
+  get(key: string): Value | undefined {
+    return this.#writes.get(key)?.[2] ?? undefined;
+  }
+
+  /** A write that is yet to be merged. A clock that is behind must still overrule what it has seen. */
+  next(key: string, value: Value | null): Write<Value> {
+    return [key, Math.max(wallTime(), this.#stampOf(key) + 1), value];
+  }
+
   write(key: string, value: Value | null): Write<Value> {
-    // A clock that is behind must still overrule what it has seen.
-    const write: Write<Value> = [key, Math.max(wallTime(), this.#stampOf(key) + 1), value];
+    const write = this.next(key, value);
     this.#writes.set(key, write);
     return write;
   }

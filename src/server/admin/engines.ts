@@ -64,6 +64,7 @@ export function describeEngine({ name: pool, fleet, connector }: Pool, engine: E
     reason: engine.usable ? (engine.isStalled ? stallReason : null) : whyUnusable(engine),
     findings: engine.findings.map(([code, evidence]) => ({ ...diagnose(code), evidence })),
     draining: engine.health.isDraining,
+    pause: engine.health.pause ?? null,
     leaving: isLeaving,
     idle: engine.isIdle,
     load: engine.load,

@@ -34,6 +34,7 @@ export interface EngineView {
   readonly draining: boolean;
   /** Whether `POST /admin/drain` set its drain, and so can undo it. */
   readonly drained_here: boolean;
+  readonly pause: "pausing" | "paused" | null;
   readonly moves_streams: boolean;
   readonly idle: boolean;
   readonly stalled: boolean;

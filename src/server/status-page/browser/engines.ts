@@ -30,7 +30,7 @@ function drainProgress({ idle, load, transfers, moves_streams }: EngineView): Ch
 }
 
 function health(engine: EngineView, broken: number): Child[] {
-  const { healthy, draining, stalled, reason, findings } = engine;
+  const { healthy, draining, pause, stalled, reason, findings } = engine;
   if (!reason) {
     const doubts = [
       broken > 0 && `${counted(broken, "link")} broken`,
@@ -39,6 +39,7 @@ function health(engine: EngineView, broken: number): Child[] {
     return doubts.length > 0 ? [badge("wary", "up"), small(doubts.join(", "))] : [badge("good", "up")];
   }
   if (draining) return healthy ? drainProgress(engine) : [badge("out", "down"), small(reason)];
+  if (pause && healthy) return [badge("wary", pause), small(reason)];
   if (stalled && healthy) return [badge("bad", "stalled"), small(reason)];
   return [badge("bad", healthy ? "full" : "down"), small(reason)];
 }

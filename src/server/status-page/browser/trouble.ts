@@ -22,7 +22,10 @@ const mostCauses = 2;
 
 const inPool = ({ pools }: StatusView, name: string) => (pools.length > 1 ? ` in ${name}` : "");
 
-const outEngines = ({ engines }: StatusView) => engines.filter(({ reason, draining }) => reason && !draining);
+const isPaused = ({ pause, healthy }: EngineView) => pause !== null && healthy;
+
+const outEngines = ({ engines }: StatusView) =>
+  engines.filter((engine) => engine.reason && !engine.draining && !isPaused(engine));
 
 const findingsIn = ({ engines }: StatusView) =>
   engines.flatMap((engine) => engine.findings.map((finding) => ({ ...finding, engine })));
@@ -55,7 +58,14 @@ export function headline(status: StatusView): { tone: Tone; text: string } {
     isTrouble &&
       (isOutage ? "no request is answered" : `${percent(lostShare)} of requests failed in the last minute`),
   ].filter(Boolean);
-  const text = [...bad, warnings > 0 && counted(warnings, "warning")].filter(Boolean).join(", ");
+  const paused = status.engines.filter(isPaused).length;
+  const text = [
+    ...bad,
+    paused > 0 && `${counted(paused, "engine")} paused`,
+    warnings > 0 && counted(warnings, "warning"),
+  ]
+    .filter(Boolean)
+    .join(", ");
   if (isOutage || pools.some(({ reason }) => reason)) return { tone: "bad", text: `outage: ${text}` };
   if (text) return { tone: bad.length > 0 ? "bad" : "wary", text };
   return { tone: "good", text: "no engine or link is in trouble" };
