@@ -3,6 +3,7 @@
 import { connectorNames } from "../connectors/registry.ts";
 import { policyNames } from "../placement/policies.ts";
 import { engines, engineUrl } from "./engines.ts";
+import { forwardedHeader, passThroughPath } from "./pass-through.ts";
 import { scheduler, workers } from "./scaling.ts";
 import * as values from "./values.ts";
 
@@ -100,6 +101,8 @@ export const proxySettings = {
     listOf(values.network),
     "A load balancer's network, whose X-Forwarded-For is believed",
   ),
+  pass_through: repeated(listOf(passThroughPath), "One more path whose GETs and POSTs go to one engine"),
+  forward_header: repeated(listOf(forwardedHeader), "One more header of callers' that reaches the engines"),
   tls_cert: optional(file, "PEM certificate chain, to listen with TLS"),
   tls_key: optional(file, "PEM private key for --tls-cert"),
   engine_ca: optional(file, "PEM certificates to trust for https engines"),

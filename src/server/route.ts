@@ -20,6 +20,8 @@ export interface Route {
   readonly method: "GET" | "POST";
   readonly path: string;
   readonly hasBody: boolean;
+  /** Set where its body is, or may be, a multipart form. */
+  readonly takesForm?: "only" | "too";
   /** The shape of its errors, if not OpenAI's. */
   readonly dialect?: Dialect | undefined;
   isServedBy?(connector: Connector): boolean;
