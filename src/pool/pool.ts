@@ -10,6 +10,8 @@ import { LocalPlacer, type PlacerOptions } from "../placement/local-placer.ts";
 import type { Demand, Placer } from "../placement/placer.ts";
 import { SharedPlacer } from "../placement/shared-placer.ts";
 import type { Logger } from "../telemetry/log.ts";
+import type { Survey } from "../telemetry/metrics.ts";
+import { Workload } from "./workload.ts";
 
 export interface PoolOptions
   extends FleetOptions,
@@ -45,6 +47,8 @@ export class Pool {
   /** When each prefill engine was left with a decode leg that waits for KV which it never made. */
   readonly strandedAt = new WeakMap<Engine, number[]>();
   readonly #view: PlacerOptions;
+  readonly #local: LocalPlacer;
+  readonly #workloads: ReadonlyMap<EngineRole, Workload>;
 
   constructor(options: PoolOptions) {
     const { label, connector } = options;
@@ -69,6 +73,26 @@ export class Pool {
     const local = new LocalPlacer(this.#view);
     this.sharedPlacer = options.mayFollow ? new SharedPlacer(this.name, local, options.clock) : undefined;
     this.placer = this.sharedPlacer ?? local;
+    this.#local = local;
+    const roles = options.isGuard || options.isMirror ? [] : options.roles;
+    this.#workloads = new Map(roles.map((role) => [role, new Workload()]));
+    fleet.listen({ ticked: () => this.#sampleWorkloads() });
+  }
+
+  /** The figures that only a scheduler has. They are empty elsewhere, so that replicas' series do not add up. */
+  survey(): Survey {
+    if (this.isFollowing || this.#workloads.size === 0) return { roles: [], engines: [] };
+    const { queuedMs, cachedTokensOf } = this.#local.survey();
+    const roles = Array.from(this.#workloads, ([role, workload]) => {
+      const heldMs = role === "decode" ? 0 : queuedMs;
+      return { role, queuedMs: workload.queuedMs(heldMs), enginesWanted: workload.enginesWanted(heldMs) };
+    });
+    const engines = this.fleet.engines.map(({ name, role, ranks }) => ({
+      name,
+      role,
+      cachedTokens: Math.round(ranks.reduce((sum, rank) => sum + cachedTokensOf(rank), 0)),
+    }));
+    return { roles, engines };
   }
 
   /** Whether another process schedules for it now, and so makes the routine checks of its links. */
@@ -96,6 +120,12 @@ export class Pool {
     const terms = this.connector.kv.hold((isGuard ? this.fleet.engines[0] : holder)?.version);
     const stated = holder?.statedHoldMs;
     return { ...terms, ms: given ? Math.min(given, stated ?? given) : (stated ?? 1000 * terms.seconds) };
+  }
+
+  /** A follower samples too, and so has something to go by if it is elected. */
+  #sampleWorkloads(): void {
+    for (const [role, workload] of this.#workloads)
+      workload.sample(this.fleet.engines.filter((engine) => engine.role === role));
   }
 }
 

@@ -7,8 +7,8 @@ import type { RequestRecord } from "./record.ts";
 interface EngineState {
   readonly name: string;
   readonly role: string;
-  readonly usable: boolean;
-  readonly health: { readonly isDraining: boolean };
+  readonly isInService: boolean;
+  readonly health: { readonly isDraining: boolean; readonly pause: string | undefined };
   readonly isStalled: boolean;
   readonly load: number;
   readonly claims: { readonly detachedLegs: number };
@@ -21,10 +21,17 @@ interface LinkState {
   readonly decode: EngineState;
 }
 
+/** What a pool's scheduler knows of its work and its caches. */
+export interface Survey {
+  readonly roles: readonly { role: string; queuedMs: number; enginesWanted: number }[];
+  readonly engines: readonly { name: string; role: string; cachedTokens: number }[];
+}
+
 interface PoolState {
   readonly name: string;
   readonly label: string | undefined;
   isReady(): boolean;
+  survey(): Survey;
   readonly engines: readonly EngineState[];
   readonly links: { all(): readonly LinkState[]; stateOf(link: LinkState): string | undefined };
 }
@@ -115,8 +122,11 @@ export class Metrics {
     this.#seriesGauge("pool_ready", "1 while the pool can serve", [], ({ name, isReady }) => [
       [{ pool: name }, Number(isReady())],
     ]);
-    this.#engineGauge("engine_up", "1 while the engine can take work", (named) =>
-      Number(named.some(({ usable }) => usable)),
+    this.#engineGauge("engine_up", "1 while the engine can take work, or is only paused", (named) =>
+      Number(named.some(({ isInService }) => isInService)),
+    );
+    this.#engineGauge("engine_paused", "1 while the admin API has the engine paused or asleep", (named) =>
+      Number(named.some(({ health }) => health.pause)),
     );
     this.#engineGauge("engine_draining", "1 while the engine finishes its work and gets no more", (named) =>
       Number(named.every(({ health }) => health.isDraining)),
@@ -153,6 +163,22 @@ export class Metrics {
           const state = links.stateOf(link);
           return state ? [[{ prefill: link.prefill.name, decode: link.decode.name, state }, 1]] : [];
         }),
+    );
+    this.#seriesGauge(
+      "queued_work_seconds",
+      "Time that one rank would need for the work that waits",
+      ["role"],
+      ({ survey }) => survey().roles.map(({ role, queuedMs }) => [{ role }, queuedMs / 1000]),
+    );
+    this.#seriesGauge("engines_wanted", "Engines that the load calls for", ["role"], ({ survey }) =>
+      survey().roles.map(({ role, enginesWanted }) => [{ role }, enginesWanted]),
+    );
+    this.#seriesGauge(
+      "prefix_index_tokens",
+      "Tokens that the engine is taken to have cached",
+      ["engine", "role"],
+      ({ survey }) =>
+        survey().engines.map(({ name, role, cachedTokens }) => [{ engine: name, role }, cachedTokens]),
     );
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
     // These gauges have a counter's suffix, which promtool refuses, and each only sums another.
