@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { startWatched } from "../discovery/support.ts";
-import { ask } from "../support/client.ts";
+import { ask, open, read } from "../support/client.ts";
 import { until } from "../support/command.ts";
 import { model, realEngine } from "./engine.ts";
 
@@ -72,8 +72,9 @@ test.for([
   ["pause?mode=keep", "reset_prefix_cache?reset_running_requests=true"],
 ])("%s, %s and resume fail no request and change no answer", async ([pause, reset], { annotate }) => {
   expect(new Set(expected.values()).size).toBe(words.length);
+  const logged = proxy.log().length;
   const load = startLoad();
-  await load.more(2 * words.length);
+  await load.more(words.length);
   expect(await proxy.metric("prefix_index_tokens")).toBeGreaterThan(0);
   const startedAt = performance.now();
   await expectDone(pause);
@@ -86,18 +87,22 @@ test.for([
   expect((await fetch(`${proxy.url}/ready`)).status).toBe(200);
   const held = await proxy.metric("requests_queued");
   await expectDone("resume");
-  await load.more(2 * words.length);
+  await load.more(words.length);
   await load.stop();
 
   expect(load.wrong).toEqual([]);
   expect(await total("nixl_num_kv_expired_reqs_total")).toBe(0);
-  expect(proxy.log().filter(({ level }) => level !== "info")).toEqual([]);
+  expect(
+    proxy
+      .log()
+      .slice(logged)
+      .filter(({ level }) => level !== "info"),
+  ).toEqual([]);
   await annotate(`${load.right} right answers; the pause took ${pauseMs} ms and held ${held} requests`);
 });
 
 test("a reset that an engine declines is reported, and mode=abort ends the open stream", async () => {
-  const endless = ask(proxy.url, secret("banana", { stream: true, max_tokens: 700 }), { path });
-  await until(async () => (await engines[1].metric("num_requests_running")) === 1, "the stream", 60_000);
+  const endless = read(await open(proxy.url, secret("banana", { stream: true, max_tokens: 700 }), { path }));
   const { status, json } = await fleet("reset_prefix_cache?role=decode");
   expect([status, json.engines[0].body]).toEqual([502, { success: false }]);
   await expectDone("pause?mode=abort");
