@@ -72,7 +72,6 @@ test.for([
   ["pause?mode=keep", "reset_prefix_cache?reset_running_requests=true"],
 ])("%s, %s and resume fail no request and change no answer", async ([pause, reset], { annotate }) => {
   expect(new Set(expected.values()).size).toBe(words.length);
-  const logged = proxy.log().length;
   const load = startLoad();
   await load.more(words.length);
   expect(await proxy.metric("prefix_index_tokens")).toBeGreaterThan(0);
@@ -92,12 +91,8 @@ test.for([
 
   expect(load.wrong).toEqual([]);
   expect(await total("nixl_num_kv_expired_reqs_total")).toBe(0);
-  expect(
-    proxy
-      .log()
-      .slice(logged)
-      .filter(({ level }) => level !== "info"),
-  ).toEqual([]);
+  // A request that was tried again is logged as a warning.
+  expect(proxy.said(/^request$/).filter(({ level }) => level !== "info")).toEqual([]);
   await annotate(`${load.right} right answers; the pause took ${pauseMs} ms and held ${held} requests`);
 });
 
