@@ -2,13 +2,16 @@
 // Everything that users call besides generation, at its usual size and at ten times that.
 
 import { execFileSync, spawn } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
+import { audioPaths, jsonPaths, readOnlyPaths } from "../src/api/routes/others.ts";
 import { SimulatedEngine } from "../src/simulator/engine.ts";
+import { startWatched } from "../test/discovery/support.ts";
 import { ask, chat, chatPath, open } from "../test/support/client.ts";
 import { freePort, runToEnd, startProxy, until } from "../test/support/command.ts";
 import { soundLegs } from "../test/support/legs.ts";
@@ -46,14 +49,14 @@ async function atBothSizes(
   };
 }
 
-async function withProxy(measure) {
+async function withProxy(measure, flags = []) {
   const roles = ["prefill", "prefill", "decode", "decode"];
   const engines = await Promise.all(
     roles.map((role) => forkEngine({ connector: "nixl", role, contextLength: 1e8 })),
   );
   const words = engines.map((engine) => engine.words);
   const deployment = { connector: "nixl", prefill: words.slice(0, 2), decode: words.slice(2) };
-  const proxy = await startContender(contenders["pd-proxy"], deployment, { core: 0 });
+  const proxy = await startContender(contenders["pd-proxy"], deployment, { core: 0, flags });
   return measure(proxy).finally(() => Promise.all([proxy.stop(), ...engines.map((engine) => engine.kill())]));
 }
 
@@ -76,6 +79,19 @@ async function commandMs(args: string[], input: string, code = 0): Promise<numbe
     if ((await runToEnd(args, { input })).code !== code)
       throw new Error(`${args[0]} did not exit with ${code}`);
   });
+}
+
+async function answered(opening: ReturnType<typeof open>) {
+  const { statusCode, body } = await opening;
+  const reply = await body.text();
+  if (statusCode !== 200) throw new Error(`A request got ${statusCode}: ${reply.slice(0, 300)}`);
+}
+
+function formOf(kb: number) {
+  const form = new FormData();
+  form.append("model", "demo");
+  form.append("file", new File([randomBytes(1024 * kb)], "speech.wav"));
+  return new Response(form);
 }
 
 const requests = {
@@ -136,6 +152,70 @@ const checks = {
         withFleet(size, (flags) => commandMs(["doctor", ...flags], "")),
       ),
     ];
+  },
+
+  "one engine": () =>
+    withProxy(
+      async (proxy) => {
+        const rows = [];
+        for (const path of [...Object.values(jsonPaths).flat(), "/encode", ...audioPaths]) {
+          const isAudio = audioPaths.includes(path);
+          async function cpuOf(kb: number) {
+            const made = isAudio
+              ? formOf(kb)
+              : new Response(JSON.stringify({ ...chat(text(kb)), documents: [] }));
+            const [body, headers] = [
+              Buffer.from(await made.bytes()),
+              { ...Object.fromEntries(made.headers), "x-tenant": "a" },
+            ];
+            const send = () => answered(open(proxy.url, body, { path, headers }));
+            await drive(send, { callers: 16, seconds: rows.length === 0 ? 3 : 0.3 });
+            const before = proxy.cpuMs();
+            const { length } = await drive(send, { callers: 16, seconds: 1 });
+            return rounded((1000 * (proxy.cpuMs() - before)) / length);
+          }
+          rows.push(await atBothSizes(`${path}, µs of CPU`, isAudio ? 500 : 10, "KB", cpuOf));
+        }
+        return rows;
+      },
+      ["--pass-through", "/encode", "--forward-header", "x-tenant"],
+    ),
+
+  async admin() {
+    const timeAll = (size: number) =>
+      withFleet(
+        size,
+        async (flags) => {
+          const proxy = await startWatched(flags);
+          await until(async () => (await proxy.metric("engine_up")) === size, "the engines", 60_000);
+          const [{ name }] = await proxy.engines();
+          const post = (path, body) => [path, () => open(proxy.adminUrl, body, { method: "POST", path })];
+          const round = [
+            ...["pause", "reset_prefix_cache", "resume", "sleep", "wake_up", "start_profile"].map((route) =>
+              post(`/admin/fleet/${route}`),
+            ),
+            ...["load", "unload"].map((act) =>
+              post(`/admin/fleet/v1/${act}_lora_adapter`, { lora_name: "a" }),
+            ),
+            ...[true, false].map((drain) => post("/admin/drain", { name, drain })),
+            ...[...readOnlyPaths, "/metrics"].map((path) => [
+              path,
+              () => open(proxy.url, undefined, { path }),
+            ]),
+          ];
+          const times = {};
+          for (let turn = 0; turn < 20; turn++)
+            for (const [path, send] of round)
+              times[path] = [...(times[path] ?? []), await medianMs(1, () => answered(send()))];
+          await proxy.kill();
+          return times;
+        },
+        { devMode: true },
+      );
+    const times = { 26: await timeAll(26), 260: await timeAll(260) };
+    const rowOf = (path) =>
+      atBothSizes(`${path}, ms`, 26, "engines", async (size) => percentile(times[size][path], 0.5));
+    return Promise.all(Object.keys(times[26]).map(rowOf));
   },
 
   async commands() {
@@ -271,7 +351,7 @@ for (const name of values.check) {
     "-a",
     "-p",
     "-c",
-    ["routes", "stalls"].includes(name) ? "1" : "0,1",
+    ["routes", "one engine", "stalls"].includes(name) ? "1" : "0,1",
     String(process.pid),
   ]);
   printTable(name, await checks[name]());

@@ -59,6 +59,10 @@ export class BodyIndex {
     return index;
   }
 
+  get contentType(): string {
+    return "application/json";
+  }
+
   has(key: string): boolean {
     return this.#byKey.has(key) || this.#overlay?.has(key) === true;
   }
@@ -181,7 +185,7 @@ export function nesting(json: Buffer): { depth: number; holdsText: boolean } {
   return { depth, holdsText: json[at] === 0x22 };
 }
 
-function joinSmall(pieces: readonly Buffer[]): Buffer[] {
+export function joinSmall(pieces: readonly Buffer[]): Buffer[] {
   const joined: Buffer[] = [];
   let small: Buffer[] = [];
   for (const piece of pieces) {

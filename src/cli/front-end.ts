@@ -8,6 +8,7 @@ import type { Admitter } from "../placement/admission.ts";
 import { Access } from "../server/access.ts";
 import { clientAddressBehind } from "../server/client-address.ts";
 import { OpenFiles } from "../server/open-files.ts";
+import { withAdditions } from "../server/pass-through.ts";
 import type { Route } from "../server/route.ts";
 import { createServer } from "../server/server.ts";
 import { shutDown } from "../server/shutdown.ts";
@@ -78,7 +79,7 @@ export async function startFrontEnd(
       history,
     },
     {
-      routes,
+      routes: withAdditions(routes, settings),
       status,
       tls: secrets.tls,
       headerTimeoutMs: toMs(settings.header_timeout),

@@ -123,7 +123,7 @@ export class Primary {
   }
 
   #attend(worker: Worker, setup: string, history: HistoryFeed | undefined): () => void {
-    const { clock, pools, metrics, callbacks } = this.#context.services;
+    const { clock, pools, metrics, callbacks, control } = this.#context.services;
     const channel = channelOver(worker, clock);
     const engineOf = (key: PoolKey, id: string) =>
       this.#running.find((each) => this.#keys.get(each) === key)?.pool.fleet.engineOf(id);
@@ -154,12 +154,14 @@ export class Primary {
     });
     const source = { readMetrics: async () => (await calls.call("metrics")) ?? null };
     const takeBackPlaces = this.#lender.serve(channel);
+    const disconnect = control.connect(channel);
     this.#metrics.add(source);
     this.#attended.set(worker.id, attended);
     return () => {
       this.#attended.delete(worker.id);
       this.#metrics.remove(source);
       takeBackPlaces();
+      disconnect();
       session.end();
       calls.end();
     };

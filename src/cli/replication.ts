@@ -21,11 +21,12 @@ export class Replication {
   #election: Election | undefined;
 
   constructor(settings: ServeSettings, context: PoolContext, running: readonly RunningPool[]) {
-    const { clock, logger, pools, metrics } = context.services;
+    const { clock, logger, pools, metrics, control } = context.services;
     const replica = new Replica({
       clock,
       logger,
       pools,
+      control,
       token: settings.admin_token,
       certificate: context.secrets.tls?.cert,
       listingsOf: (pool) => running.find((each) => each.pool === pool)?.discovery?.shared,

@@ -16,6 +16,7 @@ import { Pool } from "../pool/pool.ts";
 import { JournalBudget } from "../request/journal-budget.ts";
 import type { Deadlines, Services } from "../request/services.ts";
 import { Watchdog } from "../request/watchdog.ts";
+import { FleetControl } from "../scheduler/fleet-control.ts";
 import { inBackground } from "../telemetry/background.ts";
 import type { Log } from "../telemetry/log.ts";
 import { Metrics } from "../telemetry/metrics.ts";
@@ -25,6 +26,7 @@ export type ProxySettings = Omit<Loaded<typeof proxySettings>, "prefill" | "deco
 /** Whoever builds the services decides which pools they have. */
 export interface OwnServices extends Services {
   readonly pools: Pool[];
+  readonly control: FleetControl;
 }
 
 function deadlinesFrom(settings: ProxySettings): Deadlines {
@@ -64,6 +66,7 @@ export function buildServices(
       label: pool.options.label,
       engines: pool.fleet.engines,
       links: pool.links,
+      survey: () => pool.survey(),
       isReady: () => !whyNotReady(pool),
     }));
   return {
@@ -73,6 +76,7 @@ export function buildServices(
     replyBudget,
     journalBudget,
     logger: log.logger,
+    control: new FleetControl(pools, log.logger),
     balancer: new Balancer(clock),
     callbacks: new Callbacks(settings.callback_url),
     retryBudget: new RetryBudget(),
@@ -129,6 +133,7 @@ export function addPool(
     kvHoldMs: own.kv_hold_timeout && toMs(own.kv_hold_timeout),
   });
   pool.fleet.listen({ left: (engine) => inBackground(metrics.forget(label, engine), logger) });
+  services.control.watch(pool);
   services.pools.push(pool);
   return pool;
 }

@@ -88,6 +88,7 @@ async function serve(): Promise<void> {
   const { services } = context;
   services.metrics.text = async () => (await primary.call("metrics")) ?? "";
   services.callbacks.relayFrom(`${cluster.worker?.id}.`, (...args) => primary.call("callback", ...args));
+  services.control.connect(channel);
   started = context;
 
   let updates = Promise.resolve();

@@ -75,7 +75,7 @@ function newRoom({ engine, rank }: Peer): number {
 }
 
 /** The members that no caller may set. */
-const withoutOwned = Object.fromEntries(
+export const withoutSglangMembers = Object.fromEntries(
   [
     ...Object.keys(keys),
     "bootstrap_pair_key",
@@ -96,7 +96,7 @@ export const sglang: Connector = {
     // A prefill engine stops after one token by itself, so it is sent the caller's whole request.
     edits: (api, body, leg) => ({
       ...api.edits(body, { ...leg, kind: "answer", params: undefined }),
-      ...withoutOwned,
+      ...withoutSglangMembers,
       ...(leg.params as Params),
     }),
     // Its /health runs the model.

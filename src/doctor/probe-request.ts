@@ -125,6 +125,9 @@ export class ProbeRequest {
   async #send(pool: Pool, spec: GenerationSpec, decode: Rank, prefill?: Rank): Promise<Outcome> {
     if ([decode, prefill].some((rank) => rank && !pool.fleet.rankOf(rank.id)))
       return unplaced("The engine has left.");
+    // A ping serves the work that a pause waits for.
+    if (!this.request.isPing && (decode.engine.health.pause || prefill?.engine.health.pause))
+      return unplaced("The engine is paused.");
     const options = { request: this.request, pool, lease: pool.placer.claim(decode.id, prefill?.id) };
     this.attempt = prefill && new SplitAttempt(options, spec);
     const failure = await (this.attempt?.run(split) ??

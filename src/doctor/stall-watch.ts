@@ -67,12 +67,14 @@ export class StallWatch {
   #review(rank: Rank, elapsedMs: number, now: number): void {
     const { engine, progress } = rank;
     const state = this.#stateOf(rank);
-    const isWanted = progress.hasWork || !(this.#isDraining || engine.health.isDraining);
+    const { isDraining, pause } = engine.health;
+    const isWanted = pause !== "paused" && (progress.hasWork || !(this.#isDraining || isDraining || pause));
     const hasRestarted = state.restartEpoch !== engine.health.restartEpoch;
     state.restartEpoch = engine.health.restartEpoch;
     // With nothing left to answer, a rank could never show that it is back.
     const canShowProgress = progress.hasWork || (isWanted && (state.saysPaused || !state.isPingOfNoUse));
-    if (hasRestarted || (progress.activity !== "working" && !canShowProgress)) progress.silentMs = 0;
+    if (hasRestarted || pause === "paused" || (progress.activity !== "working" && !canShowProgress))
+      progress.silentMs = 0;
     if (progress.silentMs === 0) state.saysPaused = false;
     progress.advance(elapsedMs, state.saysPaused);
 
@@ -126,7 +128,7 @@ export class StallWatch {
       .of(rank.engine)
       .filter(({ prefill, decode, hasCarried }) => hasCarried && !links.faultFor(prefill, decode, false))
       .map(({ prefill, decode }): Engine => (isPrefill ? decode : prefill))
-      .flatMap(({ isOut, ranks }) => (isOut ? [] : ranks))
+      .flatMap(({ isOut, health, ranks }) => (isOut || health.pause === "paused" ? [] : ranks))
       .sort((a, b) => a.progress.silentMs - b.progress.silentMs);
     return partner && (isPrefill ? { prefill: rank, decode: partner } : { prefill: partner, decode: rank });
   }

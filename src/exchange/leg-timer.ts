@@ -48,7 +48,8 @@ export class LegTimer {
     const { engine, progress, gauges } = this.#rank;
     // An engine that runs out of KV space puts a stream back in its queue.
     const mayBeQueued = progress.activity === "working" && Boolean(gauges?.waiting);
-    if (!isFirm.idle && (mayBeQueued || progress.activity === "paused")) this.#excusedAt = now;
+    const isPaused = progress.activity === "paused" || engine.health.pause === "paused";
+    if (!isFirm.idle && (mayBeQueued || isPaused)) this.#excusedAt = now;
     const quietMs = now - this.quietSince;
     if (Math.min(quietMs, now - this.#excusedAt) > idle) {
       const fix = "The stream stalled: check that engine's log, or raise --idle-timeout.";

@@ -127,7 +127,7 @@ export class Leg implements Dispatcher.DispatchHandler, Watched, Wait {
     const headers: Request["legHeaders"] = { "x-request-id": id, ...owner.request.legHeaders };
     if (options.pinsRank ?? rank.engine.ranks.length > 1) headers["x-data-parallel-rank"] = String(rank.rank);
     if (body) {
-      headers["content-type"] = "application/json";
+      headers["content-type"] = body.index.contentType;
       headers["content-length"] = String(this.#pieces.reduce((sum, { length }) => sum + length, 0));
     }
     tracing?.followLeg({ engine: rank.engine, rank: rank.rank, method, path, result: this.result }, headers);

@@ -7,7 +7,7 @@ import type { Candidate } from "../pool/balancer.ts";
 import { waitUntil } from "../request/queue.ts";
 import type { Request } from "../request/request.ts";
 
-// A silent engine will finish what it is sent, so it is waited for as long as it is expected back.
+// A silent or paused engine will finish what it is sent, so it is waited for as long as it is expected back.
 // One that has ended may not return at all.
 const restartPatienceMs = 60_000;
 
@@ -22,7 +22,8 @@ export async function waitForEngine(
   const isGiven = Number.isFinite(deadlines.queue);
   const leftMs = (isGiven ? deadlines.queue : restartPatienceMs) - waitedMs;
   const isWorthIt = ({ health }: Engine, now: number) =>
-    now - startedAt < leftMs || (health.outage?.kind === "silent" && !isGiven);
+    now - startedAt < leftMs ||
+    ((health.outage ? health.outage.kind === "silent" : health.pause !== undefined) && !isGiven);
   const isExpected = (now: number) =>
     candidates.some(({ pool, demand }) =>
       pool.fleet.expectsBack((engine) => couldServe(pool, demand, engine) && isWorthIt(engine, now)),

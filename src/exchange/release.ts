@@ -23,6 +23,7 @@ export async function releaseKv(attempt: SplitAttempt, paramsFor: (peers: Peers)
         // A stalled engine might read the KV late, and one with another template would read it for another prompt.
         if (!(await isSeenToRenderAlike(attempt, decode.engine))) continue;
         if (decode.engine.isOut || decode.progress.activity !== "working") continue;
+        if (decode.engine.health.pause === "paused") continue;
         if (transfer.on("release") !== "releasing") return;
         const result = await send(attempt, decode, body, paramsFor({ id, transferId, prefill, decode }));
         if (!result.kind) transfer.on("fetch");

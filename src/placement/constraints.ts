@@ -49,7 +49,10 @@ export class Constraints {
     const { model, want, named, avoid } = this.demand;
     const { links, maxDetachedLegs } = this.#view;
     const needsPartner = want === "pair" && engine.role === "prefill";
-    if (!engine.usable || !engine.models.mayServe(model)) return tiers.excluded;
+    // A paused engine's front end still answers. One that is pausing must first come to rest.
+    const isOpen =
+      engine.usable || (this.demand.isLight && engine.isInService && engine.health.pause === "paused");
+    if (!isOpen || !engine.models.mayServe(model)) return tiers.excluded;
     if (prefill && !this.canPair(prefill, engine)) return tiers.excluded;
     if (needsPartner && (named?.includes(rank.id) === false || !this.#hasPartner(engine)))
       return tiers.excluded;

@@ -65,15 +65,19 @@ export class DecodeLoad {
     index.add(blocks, size, index.match(blocks));
   }
 
+  get cachedSize(): number {
+    return this.#cache ? this.#index.used : 0;
+  }
+
   get #capacity(): number {
     return this.rank.gauges?.cacheTokens ?? assumedCacheTokens;
   }
 
   get #index(): PrefixIndex {
-    const { restartEpoch } = this.rank.engine.health;
+    const { restartEpoch, cacheEmptiedAt } = this.rank.engine.health;
     if (this.#cache?.restartEpoch !== restartEpoch)
       this.#cache = { index: new PrefixIndex(this.#stats.tables), restartEpoch };
-    return this.#cache.index;
+    return this.#cache.index.follow(cacheEmptiedAt);
   }
 
   /** Runs before each change to our count, so new gauges are compared with the count of their time. */

@@ -28,6 +28,7 @@ export class RankLease implements Lease {
   #hooks: LeaseHooks;
   /** The prefill engine, until its KV is needed no more. */
   #holder: Engine | undefined;
+  #answerer: Engine | undefined;
   #isLent = false;
 
   constructor(prefill: Rank | undefined, decode: Rank, ledger: Ledger, tokens = 0, hooks: LeaseHooks = {}) {
@@ -70,6 +71,7 @@ export class RankLease implements Lease {
   }
 
   firstToken(): void {
+    this.#setAnswerer(this.#legs.decode?.rank.engine);
     // An engine that answers alone shows the end of its prefill in no other way.
     if (!this.prefill) this.prefillDone({});
     if (this.#legs.decode) this.#hooks.onFirstToken?.(this.#legs.decode.rank);
@@ -85,9 +87,16 @@ export class RankLease implements Lease {
 
   end(): void {
     if (this.#legs.decode && this.#tokens > 0) this.#ledger.loadOf(this.#legs.decode.rank).noteEnd();
+    this.#setAnswerer(undefined);
     this.#setLeg("decode", undefined);
     this.#endTransfer();
     this.prefillDone(undefined);
+  }
+
+  #setAnswerer(engine: Engine | undefined): void {
+    if (this.#answerer) this.#answerer.claims.answers--;
+    if (engine) engine.claims.answers++;
+    this.#answerer = engine;
   }
 
   #setLeg(role: Role, rank: Rank | undefined): void {

@@ -118,6 +118,19 @@ export class LocalPlacer implements Placer {
     };
   }
 
+  /** For the metrics: the prefill time that its queue holds, and the tokens that it takes a rank to have cached. */
+  survey(): { queuedMs: number; cachedTokensOf(rank: Rank): number } {
+    const { queuedMs = 0, cachedSizes } = this.#queue?.survey() ?? {};
+    const sizeOf = (rank: Rank) => cachedSizes?.get(rank) ?? this.#loadOf(rank).cachedSize;
+    return { queuedMs, cachedTokensOf: (rank) => sizeOf(rank) / this.#stats.bytesPerToken.value };
+  }
+
+  /** Whether a prompt that was sent to a rank this long ago can have outlived any reset of its cache. */
+  mayHaveKept(id: RankId, ageMs: number): boolean {
+    const { rankOf, clock } = this.#options;
+    return clock.now() - ageMs > (rankOf(id)?.engine.health.cacheEmptiedAt ?? Number.NEGATIVE_INFINITY);
+  }
+
   /** A lease whose ranks were chosen elsewhere, with a fuller view than this process has. */
   #adopt(demand: Demand, prefill: Rank | undefined, decode: Rank): Lease {
     const prompt = demand.work?.prompt;

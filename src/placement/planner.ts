@@ -261,6 +261,7 @@ export class Planner {
       .flatMap(({ role, ranks }) => (role === "decode" ? [] : ranks))
       .map((rank) => known.get(rank) ?? new PrefillRankState(rank, this.#stats));
     for (const [position, state] of this.states.entries()) {
+      state.index.follow(state.rank.engine.health.cacheEmptiedAt);
       state.position = position;
       state.version = ++this.#versions;
     }

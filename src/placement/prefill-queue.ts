@@ -113,6 +113,11 @@ export class PrefillQueue {
     return this.#planner.forecast(prompt, ranks, this.#waitingWork);
   }
 
+  survey() {
+    const cachedSizes = new Map(this.#planner.followFleet().map(({ rank, index }) => [rank, index.used]));
+    return { queuedMs: Math.max(0, this.#waitingWork) * this.#options.stats.msPerByte.value, cachedSizes };
+  }
+
   get #size(): number {
     return this.#waiters.inOrder.length;
   }

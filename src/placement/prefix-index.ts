@@ -30,6 +30,7 @@ export class PrefixIndex {
   #limit = never;
   #learnedSize = never;
   #written = 0;
+  #emptiedAt = Number.NEGATIVE_INFINITY;
   readonly #table: Int32Array;
   readonly #slot: number;
 
@@ -70,6 +71,21 @@ export class PrefixIndex {
     const age = matched > 0 ? this.#ageOf(blocks[matched - 1] as number) : 0;
     this.#written += Math.round(size - sizeOfBlocks(matched) * Math.max(0, 1 - age / this.size));
     for (const hash of blocks) this.#stamp(hash);
+  }
+
+  /** Empties it if the engine's cache has been emptied since it was last told. What it has learnt of the size stays. */
+  follow(cacheEmptiedAt: number): this {
+    if (cacheEmptiedAt === this.#emptiedAt) return this;
+    this.#emptiedAt = cacheEmptiedAt;
+    for (let bucket = 0; bucket < buckets && this.#written > 0; bucket++)
+      this.#table.fill(0, this.#bucketOf(bucket), this.#bucketOf(bucket) + bucketLength);
+    this.#written = 0;
+    return this;
+  }
+
+  /** The size of what it takes to be cached. */
+  get used(): number {
+    return Math.min(this.#written, this.size);
   }
 
   get size(): number {

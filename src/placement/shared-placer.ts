@@ -71,7 +71,9 @@ export class SharedPlacer implements Placer, LeaseReporter {
   /** Tells a scheduler of the open leases and recent prefixes, and hands it the queue. */
   follow(line: SchedulerLine): void {
     this.line = line;
-    const news = this.#recent.takeNewsFor(line.schedulerId, this.#clock.now());
+    const news = this.#recent
+      .takeNewsFor(line.schedulerId, this.#clock.now())
+      .filter(([rank, , ageMs]) => this.#local.mayHaveKept(rank, ageMs));
     for (let at = 0; at < news.length; at += prefixesPerMessage)
       line.send(["prefixes", this.#pool, news.slice(at, at + prefixesPerMessage)], false);
     for (const lease of this.#leases.values()) lease.introduce(line, this.#pool);

@@ -8,6 +8,7 @@ import { type ListingNews, repeatMs, type SharedListings } from "../fleet/discov
 import { type Pool, poolNamed } from "../pool/pool.ts";
 import type { Logger } from "../telemetry/log.ts";
 import { tickMs } from "./channel.ts";
+import type { FleetControl } from "./fleet-control.ts";
 import { Following } from "./following.ts";
 import { PrefixMerger } from "./prefix-merger.ts";
 import { Session } from "./session.ts";
@@ -23,6 +24,7 @@ export interface ReplicaOptions extends Omit<Credentials, "id"> {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly pools: readonly Pool[];
+  readonly control: FleetControl;
   listingsOf(pool: Pool): SharedListings | undefined;
 }
 
@@ -125,10 +127,12 @@ export class Replica {
   }
 
   #add(connection: Connection, peer: Session | Following, onEnd: (reason: string) => void): void {
-    const { pools, listingsOf } = this.#options;
+    const { pools, listingsOf, control } = this.#options;
+    const disconnect = control.connect(connection.channel);
     this.#peers.set(connection, peer);
     connection.onEnd = (reason) => {
       this.#peers.delete(connection);
+      disconnect();
       peer.end();
       onEnd(reason);
     };

@@ -8,8 +8,9 @@ import type { Pool } from "../pool/pool.ts";
 export type View = [engine: EngineId, tier: number | null][];
 export type ViewMessage = [kind: "view", pool: string, view: View];
 
-function tierOf({ usable, isStalled, health }: Engine, now: number): number | null {
-  if (!usable) return null;
+/** A pause is left out, since every process hears of one before its next request. */
+function tierOf({ isInService, isStalled, health }: Engine, now: number): number | null {
+  if (!isInService) return null;
   return (
     (isStalled ? tiers.stalled : 0) + (health.isUnheard || health.isBreakerOpen(now) ? tiers.doubtful : 0)
   );

@@ -116,7 +116,7 @@ function doneByAll({ fleet }: Pool, model: string | undefined, role?: Role): Doe
   };
 }
 
-function servesAlone(pool: Pool, model: string | undefined): boolean {
+export function servesAlone(pool: Pool, model: string | undefined): boolean {
   const { servesAlone, servesAloneWith } = pool.connector.kv;
   return servesAloneWith ? doneByAll(pool, model, "decode")(servesAloneWith) : servesAlone;
 }

@@ -59,7 +59,7 @@ export async function serveRequest(
     if (!route) throw routeOrFault;
     if (route.admit) await route.admit(request, target);
     else leave = deps.openFiles?.admit(response);
-    if (route.hasBody) await receiveUpload(request, incoming, deps);
+    if (route.hasBody) await receiveUpload(request, incoming, deps, route);
     if (request.stopped) return;
     noteClientId(request, headers);
     const plan = await route.plan(request, target);

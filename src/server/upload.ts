@@ -4,10 +4,12 @@ import type { IncomingMessage } from "node:http";
 import { BodyIndex } from "../api/body-index.ts";
 import { BufferedBytes } from "../api/buffered-bytes.ts";
 import type { ByteBudget } from "../api/byte-budget.ts";
+import { Form, isForm } from "../api/form.ts";
 import { free } from "../api/free.ts";
 import { Fault } from "../faults/fault.ts";
 import { Body } from "../request/body.ts";
 import type { Request } from "../request/request.ts";
+import type { Route } from "./route.ts";
 
 export interface UploadLimits {
   readonly maxBodyBytes: number;
@@ -25,6 +27,7 @@ export async function receiveUpload(
   request: Request,
   incoming: IncomingMessage,
   limits: UploadLimits,
+  { takesForm }: Route,
 ): Promise<void> {
   const { "content-length": length, "content-encoding": encoding = "identity" } = incoming.headers;
   const declared = length === undefined ? undefined : Number(length);
@@ -40,8 +43,13 @@ export async function receiveUpload(
   }
   const buffer = new BufferedBytes(limits.bodyBudget, limits.maxBodyBytes, declared, free);
   try {
-    if (await gather(request, incoming, buffer, limits))
-      request.body = Body.from(await BodyIndex.gradually(buffer.bytes), buffer);
+    if (!(await gather(request, incoming, buffer, limits))) return;
+    const { "content-type": type } = incoming.headers;
+    const hasForm = takesForm === "only" || (takesForm === "too" && isForm(type));
+    request.body = Body.from(
+      hasForm ? new Form(buffer.bytes, type) : await BodyIndex.gradually(buffer.bytes),
+      buffer,
+    );
   } finally {
     if (!request.body) buffer.release();
   }

@@ -237,8 +237,7 @@ export class LinkWatch {
     // What an engine did while it was dying says nothing of the link.
     const isVoid =
       restartEpoch !== prefill.health.restartEpoch + decode.health.restartEpoch ||
-      prefill.isOut ||
-      decode.isOut;
+      [prefill, decode].some(({ isOut, health }) => isOut || health.pause);
     if (verdict.state === "proven") link.worked(startedAt);
     // With nothing against the link, a check that proves nothing leaves its proof standing.
     const proof =
