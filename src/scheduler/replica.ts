@@ -8,6 +8,7 @@ import { type ListingNews, repeatMs, type SharedListings } from "../fleet/discov
 import { type Pool, poolNamed } from "../pool/pool.ts";
 import type { Logger } from "../telemetry/log.ts";
 import { tickMs } from "./channel.ts";
+import type { FleetControl } from "./fleet-control.ts";
 import { Following, type FollowingOptions } from "./following.ts";
 import { PrefixMerger } from "./prefix-merger.ts";
 import { Session } from "./session.ts";
@@ -21,6 +22,7 @@ type ListingsMessage = [kind: "listings", pool: string, news: ListingNews];
 
 export interface ReplicaOptions extends Omit<Credentials, "id">, FollowingOptions {
   readonly logger: Logger;
+  readonly control: FleetControl;
   listingsOf(pool: Pool): SharedListings | undefined;
 }
 
@@ -123,10 +125,12 @@ export class Replica {
   }
 
   #add(connection: Connection, peer: Session | Following, onEnd: (reason: string) => void): void {
-    const { pools, listingsOf } = this.#options;
+    const { pools, listingsOf, control } = this.#options;
+    const disconnect = control.connect(connection.channel);
     this.#peers.set(connection, peer);
     connection.onEnd = (reason) => {
       this.#peers.delete(connection);
+      disconnect();
       peer.end();
       onEnd(reason);
     };
