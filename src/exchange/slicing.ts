@@ -161,7 +161,8 @@ export class Slicing {
   #isJoined(rank: Rank, { cachedTokens = 0 }: PrefillUsage): boolean {
     const last = this.#last;
     this.#last = undefined;
-    if (last?.cut.rank !== rank) return true;
+    // A slice that a reset has wiped shows nothing.
+    if (last?.cut.rank !== rank || rank.engine.health.cacheEmptiedAt > this.startedAt) return true;
     const { trust, pool } = last.cut;
     trust.missesInRow = cachedTokens >= last.expected ? 0 : trust.missesInRow + 1;
     if (trust.missesInRow >= missesToPause) {

@@ -35,7 +35,7 @@ const renderPaths = ["chat/completions", "completions", "messages", "responses"]
 export const plainRoutes: Readonly<Record<string, Route>> = {
   ...each(["/tokenize", "/v1/tokenize"], (body, template) => ({ tokens: tokensOf(body, template) })),
   ...each(["/detokenize", "/v1/detokenize"], ({ tokens = [] }) => ({ prompt: textOf(tokens) })),
-  ...each(renderPaths, (body, template) => ({ token_ids: tokensOf(body, template) })),
+  ...each(renderPaths, (body, template) => ({ token_ids: readPrompt(body, template).ids() })),
   ...each(["/v1/chat/completions/derender", "/v1/completions/derender"], ({ generate_response }) => ({
     choices: [{ index: 0, text: textOf(generate_response?.choices[0].token_ids ?? []) }],
   })),

@@ -30,7 +30,7 @@ const selectors = {
 
 export function addFleetRoutes(app: FastifyInstance, options: FleetRoutesOptions): void {
   const { pools, logger } = options;
-  app.register(async (scope) => {
+  app.register((scope, _options, done) => {
     // The engines get the caller's own bytes, since parsing would round large integers.
     scope.removeAllContentTypeParsers();
     scope.addContentTypeParser("*", { parseAs: "buffer" }, async (_request: unknown, bytes: Buffer) => bytes);
@@ -61,6 +61,7 @@ export function addFleetRoutes(app: FastifyInstance, options: FleetRoutesOptions
       logger[ok ? "info" : "warn"]({ route: path, engines: engines.length, failed }, "fleet request");
       return reply.code(ok ? 200 : 502).send({ route: path, ok, processes: operation.processes, engines });
     });
+    done();
   });
 }
 
