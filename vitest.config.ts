@@ -1,8 +1,9 @@
 import { defineConfig } from "vitest/config";
 
 const minutes = 60_000;
-// These tests mostly wait, and keep their state in the processes that they start.
-const simulated = { maxWorkers: 3, isolate: false, testTimeout: 0.5 * minutes };
+// These tests keep their state in the processes that they start. Too many of those at once make a slow machine
+// miss the proxy's own deadlines.
+const simulated = { maxWorkers: 2, maxConcurrency: 3, isolate: false, testTimeout: 1.5 * minutes };
 const slowSuites = [
   "test/doctor/{fleet,links,busy-links}.test.ts",
   "test/exchange/{holds,outages}.test.ts",

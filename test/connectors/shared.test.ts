@@ -113,7 +113,8 @@ describe.each(testedVariants)("$label", ({ connector, mode, dispatch, refuses })
       '"seed" : 18446744073709551615',
       '"top_p":1.0',
       '"z":{"2":1e2,"1":"\\u00e9"}',
-      `"prompt":"${"long ".repeat(30_000)}"`,
+      '"prompt":"Hello"',
+      `"user":"${"long ".repeat(30_000)}"`,
     ];
     await stack.ask(`{ ${kept.join(',\n"stream":false,')} }`, { path: "/v1/completions" });
     expect(stack.legs()).toHaveLength(2);

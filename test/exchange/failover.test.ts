@@ -15,7 +15,7 @@ const errorEvent = (code) => streamOf(`data: ${JSON.stringify(error(code))}\n\nd
 
 describe.concurrent.each(sequentialVariants)("$label", (variant) => {
   test("each failure before the first token is retried on another engine", async ({ start }) => {
-    const stack = await start({ ...variant, prefills: 2, decodes: 2, flags: ["--first-token-timeout", "1"] });
+    const stack = await start({ ...variant, prefills: 2, decodes: 2, flags: ["--first-token-timeout", "2"] });
     const failures = [
       ...[reset, replyWith(500, error(500)), replyWith(200, "<html>"), replyWith(429, {}), silence].map(
         (injected) => ["prefills", injected],

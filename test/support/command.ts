@@ -47,7 +47,7 @@ export async function runToEnd(args, { input = "", limitMs = 20_000, ...options 
   return { code, stdout: run.lines.join("\n"), stderr: run.stderr };
 }
 
-export async function until(read, what = String(read), limitMs = 15_000) {
+export async function until(read, what = String(read), limitMs = 30_000) {
   const deadline = Date.now() + limitMs;
   for (;;) {
     const value = await read();
