@@ -27,10 +27,10 @@ export class ReusedIds implements PromptIdsTaker {
     const { length } = body.bytes;
     const idsAt = spec.api.layout?.idsAt;
     if (length < leastBytes || length * mostBytesPerId > maxReplyBytes) return undefined;
-    const isText =
-      spec.api.rendersIds ||
-      idsAt === "kv_transfer_params" ||
-      (idsAt === "prompt" && body.raw("prompt")?.[0] === 0x22);
+    const prompt = idsAt === "prompt" ? body.raw("prompt") : undefined;
+    const isText = prompt
+      ? prompt[0] === 0x22 && prompt.length >= leastBytes
+      : spec.api.rendersIds || idsAt === "kv_transfer_params";
     const isSet = (key: string) => body.raw(key) !== undefined && body.raw(key)?.[0] !== 0x66;
     const isReusable = isText && !spec.tokenIds?.prompt && !needsText.some(isSet);
     return isReusable && does("takesPromptIds", decode.version) ? new ReusedIds(spec) : undefined;
