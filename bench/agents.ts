@@ -23,7 +23,7 @@ const { values, positionals } = parseArgs({
     part: { type: "string", default: "report" },
     runs: { type: "string", default: "3" },
     seconds: { type: "string", default: "480" },
-    speed: { type: "string", default: "20" },
+    speed: { type: "string", default: "12" },
     chunk: { type: "string", default: "Infinity" },
   },
 });
