@@ -83,8 +83,9 @@ const checks = {
   streams: () =>
     withStack(async ({ proxy, decode }) => {
       const streams = 5000;
-      const [sample] = samplesOf("128 KB prose", 1, 110);
-      await decode[0].setPace({ tokenMs: 1000 });
+      const [sample] = samplesOf("128 KB prose", 1, 120);
+      // Slow enough that the first is still open when the last has been opened.
+      await decode[0].setPace({ tokenMs: 5000 });
       const idle = proxy.residentMiB();
       const replies = [];
       let ended = 0;
@@ -99,6 +100,7 @@ const checks = {
       const atOnce = streams - ended;
       await sleep(10_000);
       const perStream = rounded(((proxy.residentMiB() - idle) * 1024) / streams);
+      await decode[0].setPace({ tokenMs: 100 });
       const right = (await Promise.all(replies)).filter(({ text }) => text === sample.expected).length;
       return [
         { "open at once": atOnce, right, "KiB per stream": perStream, "peak MiB": rounded(proxy.peakMiB()) },
