@@ -82,7 +82,9 @@ const checks = {
 
   streams: () =>
     withStack(async ({ proxy, decode }) => {
-      const streams = 5000;
+      // The proxy has a fifth of its open-file limit in flight, and would queue any more.
+      const openFiles = process.report.getReport().userLimits.open_files.soft;
+      const streams = Math.min(5000, Math.floor((openFiles - 64) / 5));
       const [sample] = samplesOf("128 KB prose", 1, 120);
       // Slow enough that the first is still open when the last has been opened.
       await decode[0].setPace({ tokenMs: 5000 });
