@@ -64,7 +64,8 @@ export class Core {
       this.#gaugesAtPause ?? {
         running: this.#running.size,
         waiting: this.#queued.size + this.#loading.size,
-        loading: this.#loading.size,
+        // A prefill has no KV to load, so vLLM counts it as waiting for capacity.
+        loading: [...this.#loading].filter(({ role }) => role === "decode").length,
         kvTokens: this.#kvTokens - this.#uncomputedTokens,
       }
     );
