@@ -2,6 +2,7 @@
 
 import { mkdtempSync, readFileSync, rmSync, truncateSync } from "node:fs";
 import { tmpdir } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
 import { ask, chat } from "../support/client.ts";
 import { freePort, launch, main, metricIn, until } from "../support/command.ts";
@@ -37,9 +38,13 @@ test("a full disk drops lines, and the log says so once it has room", async ({ s
   const script = `trap '' XFSZ; ulimit -f 64; exec "$@" >> ${file}`;
   const { run, url, serveUntilLinesAreDropped } = await serve({ start, own }, script);
   await serveUntilLinesAreDropped();
-  truncateSync(file);
-  await ask(url, chat());
-  await until(() => readFileSync(file, "utf8").includes("log lines were dropped"));
+  // The lines that were still waiting may fill the file again.
+  await until(async () => {
+    truncateSync(file);
+    await ask(url, chat());
+    await sleep(500);
+    return readFileSync(file, "utf8").includes("log lines were dropped");
+  });
   run.child.kill("SIGTERM");
   expect(await run.exited).toBe(0);
 });
