@@ -116,15 +116,23 @@ describe("replicas with one scheduler", () => {
       const link = await own(startLink(port));
       const follower = await startFollower({ via: link.port });
       await follows(follower);
-      const bodies = Array.from({ length: 150 }, (_, turn) => story(`Tale ${turn}`, 2000));
-      const burst = (some) => Promise.all(some.map((body) => ask(follower.url, body)));
-      // The scheduler holds requests only once it has seen that the engines queue them.
-      const early = await burst(bodies.slice(0, 30));
-      const late = burst(bodies.slice(30));
-      await until(async () => (await follower.metric("requests_queued")) > 20, "held requests");
+      const [bodies, asked] = [[], []];
+      // The scheduler holds requests only once it has seen that the engines queue them, which can take several bursts.
+      await until(async () => {
+        const burst = Array.from({ length: 80 }, (_, at) => story(`Tale ${bodies.length + at}`, 2000));
+        let isAnswered = false;
+        bodies.push(...burst);
+        asked.push(
+          Promise.all(burst.map((body) => ask(follower.url, body))).finally(() => {
+            isAnswered = true;
+          }),
+        );
+        await until(async () => isAnswered || (await follower.metric("requests_queued")) > 20);
+        return !isAnswered;
+      }, "held requests");
       if (fate === "cut off") link.cut();
       else scheduler.child.kill(fate === "killed" ? "SIGKILL" : "SIGSTOP");
-      expect([...early, ...(await late)].map(({ text }) => text)).toEqual(
+      expect((await Promise.all(asked)).flat().map(({ text }) => text)).toEqual(
         bodies.map((body) => answerTo(body)),
       );
       await follower.says("placing requests without the scheduler");
