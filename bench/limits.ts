@@ -2,6 +2,8 @@
 // How pd-proxy behaves at its limits, with default settings and killed if it ever holds over 512 MiB.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import { pino } from "pino";
+import { OpenFiles } from "../src/server/open-files.ts";
 import { answerTo } from "../src/simulator/model.ts";
 import { ask, chat, open, read } from "../test/support/client.ts";
 import { until } from "../test/support/command.ts";
@@ -82,9 +84,8 @@ const checks = {
 
   streams: () =>
     withStack(async ({ proxy, decode }) => {
-      // The proxy has a fifth of its open-file limit in flight, and would queue any more.
-      const openFiles = process.report.getReport().userLimits.open_files.soft;
-      const streams = Math.min(5000, Math.floor((openFiles - 64) / 5));
+      // The proxy would queue any more than its open-file limit allows.
+      const streams = new OpenFiles(pino({ level: "silent" })).allowInFlight(5000, 1);
       const [sample] = samplesOf("128 KB prose", 1, 120);
       // Slow enough that the first is still open when the last has been opened.
       await decode[0].setPace({ tokenMs: 5000 });
